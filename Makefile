@@ -1,0 +1,39 @@
+# make e2e [LANE=name] [KUBERNETES=1.33.4] [ARGS="..."]    set up everything and run a lane
+# make test                                                set up everything and run the project's own tests
+# make lint                                                ruff and mypy
+# make lock                                                pin what is downloaded anew (needs uv)
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# Given to the shell as variables, so that their text is never read as a command.
+export LANE KUBERNETES
+VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
+
+.PHONY: e2e test lint lock
+
+e2e: $(INSTALLED)
+	@exec $(BIN)/dra-conformance run "--lane=$${LANE:-default}" $(VERSION_ARGUMENT) $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest --quiet tests $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lock: $(INSTALLED)
+	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11.4 --extra=dev pyproject.toml -o requirements.lock
+	cd drivers/test-driver && uv pip compile $(LOCK_OPTIONS) --python-version=3.12 requirements.in -o requirements.lock
+	$(BIN)/python -m dra_conformance.supply.relock
+lock: LOCK_OPTIONS = --quiet --generate-hashes --no-header --no-annotate
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "Python 3.11.4 or later is needed: set PYTHON")'
+	@echo "==> Installing the Python packages into .venv" >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --no-compile --require-hashes --requirement requirements.lock
+	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@

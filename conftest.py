@@ -1,0 +1,1 @@
+pytest_plugins = ["dra_conformance.plugin"]

@@ -1,0 +1,32 @@
+"""The control API: POST /<operation> with JSON arguments.
+
+It listens on the pod's own loopback, which only the Kubernetes API's port forwarding can reach.
+"""
+
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def control_server(target: object, port: int) -> ThreadingHTTPServer:
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_POST(self) -> None:
+            name, body = self.path[1:], self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if name.startswith("_") or not hasattr(target, name):
+                return self._reply(404, f"no operation {name!r}")
+            try:
+                result = getattr(target, name)(**json.loads(body))
+            except Exception as error:
+                return self._reply(500, repr(error))
+            return self._reply(200, result)
+
+        def _reply(self, status: int, result: object) -> None:
+            body = json.dumps(result).encode()
+            self.send_response_only(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    return ThreadingHTTPServer(("127.0.0.1", port), Handler)

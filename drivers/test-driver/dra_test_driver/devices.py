@@ -1,0 +1,71 @@
+"""Make devices and hand them to the runtime through CDI.
+
+A device is a named pipe, mounted into the container and described by an environment variable. The workload holds
+it open, so, as with real hardware, the driver can tell whether a device is in use.
+"""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+from dra_test_driver import Json
+from dra_test_driver.allocation import Grant
+
+
+class Devices:
+    def __init__(self, driver: str, plugin_dir: Path, cdi_dir: Path) -> None:
+        self._driver, self._cdi_dir = driver, cdi_dir
+        self._folder = plugin_dir / "devices"
+
+    def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
+        """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
+        uid, kind = claim["uid"], f"{self._driver}/device"
+        (self._folder / uid).mkdir(parents=True, exist_ok=True)
+        specs, replies = [], []
+        for index, grant in enumerate(grants):
+            name, pipe = f"{uid}-{index}", self._folder / uid / str(index)
+            if not pipe.exists():
+                os.mkfifo(pipe)
+                pipe.chmod(0o666)
+            path, cdi_id = f"/dev/dra/{self._driver}/{name}", f"{kind}={name}"
+            facts = {"driver": self._driver, "claim": claim["name"], "claim_uid": uid, "cdi_id": cdi_id, **vars(grant)}
+            variable = "DRA_DEVICE_" + "".join(c if c.isalnum() else "_" for c in f"{self._driver}_{name}")
+            edits = {
+                "env": [f"{variable}={path} {json.dumps(facts)}"],
+                "mounts": [{"hostPath": str(pipe), "containerPath": path, "options": ["bind", "rw"]}],
+            }
+            specs.append({"name": name, "containerEdits": edits})
+            share = {"share_id": grant.share_id} if grant.share_id else {}
+            replies.append(
+                {"requests": [grant.request.partition("/")[0]], "pool": grant.pool, "name": grant.device}
+                | {"cdi_ids": [cdi_id], **share}
+            )
+        if specs:
+            draft = self._spec(uid).with_suffix(".draft")
+            draft.write_text(json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": specs}))
+            draft.replace(self._spec(uid))
+        return replies
+
+    def unprepare(self, uid: str) -> None:
+        self._spec(uid).unlink(missing_ok=True)
+        shutil.rmtree(self._folder / uid, ignore_errors=True)
+
+    def prepared(self) -> list[str]:
+        return sorted(folder.name for folder in self._folder.glob("*"))
+
+    def in_use(self, uid: str) -> bool:
+        """A pipe that nobody reads refuses to be opened for writing."""
+        for pipe in (self._folder / uid).glob("*"):
+            try:
+                os.close(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK))
+            except OSError as error:
+                if error.errno not in (errno.ENXIO, errno.ENOENT):
+                    raise
+            else:
+                return True
+        return False
+
+    def _spec(self, uid: str) -> Path:
+        return self._cdi_dir / f"{self._driver}-{uid}.json"

@@ -1,0 +1,120 @@
+"""The drivers of one node. Each public method is an operation of the control API, and can be repeated safely."""
+
+import logging
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable
+
+from dra_test_driver import Json
+from dra_test_driver.calls import Fault
+from dra_test_driver.controller import Controller
+from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.plugin import Places, Plugin
+from dra_test_driver.podresources import PodResources
+from dra_test_driver.slices import Publisher
+
+RUN_LABEL = "dra-conformance/run"
+
+
+class Hub:
+    def __init__(self, run: str, places: Places, kube: Kube) -> None:
+        self._run, self._places, self._kube = run, places, kube
+        self._boot = secrets.token_hex(8)
+        self._plugins: dict[str, Plugin] = {}
+        self._slices: dict[str, list[Json]] = {}
+        self._controllers: dict[str, Controller] = {}
+        self._publisher = Publisher(kube, f"{RUN_LABEL}={run}")
+        self._pod_resources = PodResources(places.kubelet)
+        _repeat(self._publisher.restore, every=1.0)
+        _repeat(self._sync_controllers, every=0.2)
+
+    def status(self) -> Json:
+        return {
+            "boot": self._boot,
+            "time": time.time(),
+            "kubelet_started": self._pod_resources.kubelet_started(),
+            "drivers": sorted(self._plugins),
+        }
+
+    def add(self, driver: str, api: str, services: list[str], offered: list[str]) -> None:
+        if not driver.startswith(f"{self._run}-") or "/" in driver:
+            raise ValueError(f"{driver!r} is not the name of a driver of this run")
+
+        def read_claim(namespace: str, name: str) -> Json:
+            return self._kube.request(
+                "GET", f"/apis/resource.k8s.io/{api}/namespaces/{namespace}/resourceclaims/{name}"
+            )
+
+        self._plugins.setdefault(driver, Plugin(driver, services, self._places, read_claim, offered))
+
+    def start(self, driver: str) -> None:
+        self._plugins[driver].start()
+        self._publisher.publish(driver, self._slices.get(driver, []))
+
+    def stop(self, driver: str, leave_sockets: bool = False) -> None:
+        self._publisher.forget(driver)
+        self._plugins[driver].stop(leave_sockets=leave_sockets)
+
+    def remove(self, driver: str) -> None:
+        self._publisher.forget(driver)
+        self._slices.pop(driver, None)
+        self._controllers.pop(driver, None)
+        if plugin := self._plugins.pop(driver, None):
+            plugin.remove()
+
+    def publish(self, driver: str, slices: list[Json]) -> None:
+        """A driver keeps its slices published only while it runs."""
+        self._slices[driver] = slices
+        if self._plugins[driver].running:
+            self._publisher.publish(driver, slices)
+
+    def control(self, driver: str, api: str, namespace: str, devices: dict[str, list[str]], reserves: bool) -> None:
+        calls = self._plugins[driver].calls
+        self._controllers[driver] = Controller(self._kube, calls, driver, api, namespace, devices, reserves)
+
+    def fault(self, driver: str, key: str, fault: Json | None) -> None:
+        self._plugins[driver].calls.set_fault(key, Fault(**fault) if fault else None)
+
+    def history(self, driver: str) -> Json:
+        plugin = self._plugins[driver]
+        prepared = plugin.devices.prepared()
+        in_use = [uid for uid in prepared if plugin.devices.in_use(uid)]
+        return {"calls": plugin.calls.history(), "prepared": prepared, "in_use": in_use}
+
+    def pod_resources(self, method: str, request: Json, namespace: str) -> Json:
+        return self._pod_resources.read(method, request, namespace)
+
+    def sweep(self) -> None:
+        """Remove every file of this run from the node, also those of a predecessor that was killed."""
+        for driver in list(self._plugins):
+            self.remove(driver)
+        for folder in (self._places.kubelet / "plugins_registry", self._places.cdi):
+            for file in [*folder.glob(f"{self._run}-*.dra.test*"), *folder.glob(f".{self._run}-*.dra.test*")]:
+                file.unlink(missing_ok=True)
+        for folder in (self._places.kubelet / "plugins").glob(f"{self._run}-*.dra.test"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _sync_controllers(self) -> None:
+        for controller in list(self._controllers.values()):
+            _attempt(controller.sync)
+
+
+def _attempt(job: Callable[[], None]) -> None:
+    """Conflicts and an absent API server are ordinary: the next pass starts from what is true then."""
+    try:
+        job()
+    except ApiError as error:
+        logging.info("%s: %s", job.__qualname__, error)
+    except Exception:
+        logging.exception(job.__qualname__)
+
+
+def _repeat(job: Callable[[], None], every: float) -> None:
+    def loop() -> None:
+        while True:
+            _attempt(job)
+            time.sleep(every)
+
+    threading.Thread(target=loop, daemon=True).start()

@@ -1,0 +1,34 @@
+"""Read the kubelet's PodResources API on behalf of all the tests on this node."""
+
+import threading
+import time
+from pathlib import Path
+
+from dra_test_driver import Json, wire
+
+_PAUSE_SECONDS = 0.02
+"""The kubelet allows all its clients 100 calls a second. Use half at most."""
+
+
+class PodResources:
+    def __init__(self, kubelet_dir: Path) -> None:
+        self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
+        self._turn = threading.Lock()
+
+    def read(self, method: str, request: Json, namespace: str) -> Json:
+        """Pods of other namespaces never leave the node: they may be another tenant's."""
+        with self._turn:
+            start = time.time()
+            answer = wire.call(self._socket, wire.POD_RESOURCES, method, request)
+            end = time.time()
+            time.sleep(_PAUSE_SECONDS)
+        if "pods" in answer.get("reply", {}):
+            answer["reply"]["pods"] = [pod for pod in answer["reply"]["pods"] if pod["namespace"] == namespace]
+        return answer | {"start": start, "end": end}
+
+    def kubelet_started(self) -> int | None:
+        """The kubelet makes its socket anew at each start."""
+        try:
+            return self._socket.stat().st_mtime_ns
+        except OSError:
+            return None

@@ -1,0 +1,99 @@
+"""gRPC over unix sockets, with messages as plain dicts."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+
+from dra_test_driver import Json
+
+Handler = Callable[[Json, grpc.ServicerContext], Json | Iterator[Json]]
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    """On the wire."""
+    shape: str
+    """The service in our protos that has its methods."""
+    announced_as: str = ""
+
+
+REGISTRATION = Service("pluginregistration.Registration", "pluginregistration.Registration")
+POD_RESOURCES = Service("v1.PodResourcesLister", "v1.PodResourcesLister")
+DRA = {
+    "v1": Service("k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin", "dra.Plugin", "v1.DRAPlugin"),
+    "v1beta1": Service("k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin", "dra.Plugin", "v1beta1.DRAPlugin"),
+    "v1alpha3": Service("v1alpha3.Node", "dra.Plugin", "1.0.0"),
+    "v1alpha3-handles": Service("v1alpha3.Node", "dra_handles.Plugin", "1.0.0"),
+}
+
+
+@cache
+def _pool() -> Any:
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(Path(os.environ["DRA_PROTOS"]).read_bytes()).file:
+        pool.Add(file)
+    return pool
+
+
+def _method(service: Service, name: str) -> Any:
+    return _pool().FindServiceByName(service.shape).methods_by_name[name]
+
+
+def _encoder(descriptor: Any) -> Callable[[Json], bytes]:
+    message = message_factory.GetMessageClass(descriptor)
+    return lambda fields: json_format.ParseDict(fields, message()).SerializeToString()
+
+
+def _decoder(descriptor: Any) -> Callable[[bytes], Json]:
+    message = message_factory.GetMessageClass(descriptor)
+    return lambda data: json_format.MessageToDict(
+        message.FromString(data), always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+
+
+class Listener:
+    """A server on one socket, which appears only once it accepts connections."""
+
+    def __init__(self, path: Path, services: Mapping[Service, Mapping[str, Handler]]) -> None:
+        self.path = path
+        self._server = grpc.server(ThreadPoolExecutor(max_workers=32))
+        for service, handlers in services.items():
+            methods = {name: _wrap(_method(service, name), handler) for name, handler in handlers.items()}
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.name, methods)])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        hidden = path.with_name(f".{path.name}")  # The kubelet ignores names that start with a dot.
+        self._server.add_insecure_port(f"unix:{hidden}")
+        self._server.start()
+        hidden.replace(path)
+
+    def close(self, *, leave_socket: bool = False) -> None:
+        if not leave_socket:
+            self.path.unlink(missing_ok=True)
+        self._server.stop(grace=None).wait(5)
+
+
+def _wrap(method: Any, handler: Any) -> "grpc.RpcMethodHandler[Any, Any]":
+    wrap = grpc.unary_stream_rpc_method_handler if method.server_streaming else grpc.unary_unary_rpc_method_handler
+    return wrap(handler, _decoder(method.input_type), _encoder(method.output_type))
+
+
+def call(socket: Path, service: Service, name: str, request: Json, timeout: float = 10) -> Json:
+    """Make one call on a connection of its own. Returns `code`, and either `reply` or `error`."""
+    method = _method(service, name)
+    options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(f"unix:{socket}", options) as channel:
+        stub: Any = channel.unary_unary(
+            f"/{service.name}/{name}", _encoder(method.input_type), _decoder(method.output_type)
+        )
+        try:
+            return {"code": "OK", "reply": stub(request, timeout=timeout)}
+        except grpc.RpcError as error:
+            return {"code": error.code().name, "error": error.details()}

@@ -1,0 +1,155 @@
+"""A claim's devices and configuration reach the containers that name it, and no others."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, until
+
+pytestmark = pytest.mark.claims
+
+
+@pytest.mark.upstream("U013", "U023", "U048")
+def test_device_of_a_named_claim_reaches_the_container(ns, driver):
+    """A pod gets the device allocated to its claim, which is prepared once, unprepared once, and deallocated."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    assert len(claim.devices()) == 1
+    assert pod.devices() == claim.devices() <= driver.devices()
+    assert claim.reserved_for() == {pod.uid}
+    assert driver.in_use() == {claim.uid}
+
+    pod.delete()
+
+    claim.wait_deallocated()
+    assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
+
+
+@pytest.mark.upstream("U011", "U012")
+def test_containers_of_a_pod_share_its_generated_claim(ns, driver):
+    """A template yields one claim, owned by the pod and deleted with it, whose device every container gets."""
+    template = ns.create_template(driver.device_class)
+    pod = ns.run_pod("user", [template], [Container("one", [template]), Container("two", [template])])
+    claim = pod.claim(template)
+
+    assert [each.uid for each in ns.claims()] == [claim.uid]
+    assert claim.owners() == {pod.uid}
+    assert pod.devices("one") == pod.devices("two") == claim.devices()
+
+    pod.delete()
+
+    claim.wait_gone()
+
+
+@pytest.mark.upstream("U019")
+def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
+    """The driver gets the configuration of the class, and after it that of the claim."""
+    tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
+    claim = ns.create_claim(tuned, config=[driver.config({"set-by": "user"})])
+
+    (seen,) = ns.run_pod("user", [claim]).seen()
+
+    assert seen.config == [
+        {"source": "FromClass", "parameters": {"set-by": "admin"}},
+        {"source": "FromClaim", "parameters": {"set-by": "user"}},
+    ]
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.upstream("U036")
+def test_container_gets_only_the_requests_that_it_names(ns, driver):
+    """A container that names one request gets that request's devices and configuration, and no other's."""
+    claim = ns.create_claim(
+        driver.request("a"), driver.request("b", count=2), config=[driver.config({"for": "b"}, ["b"])]
+    )
+    containers = [Container("a", [claim.only("a")]), Container("b", [claim.only("b")]), Container("both", [claim])]
+
+    pod = ns.run_pod("user", [claim], containers)
+
+    assert pod.devices("a") == claim.devices("a")
+    assert pod.devices("b") == claim.devices("b")
+    assert len(pod.devices("both")) == 3
+    assert [[entry["parameters"] for entry in seen.config] for seen in pod.seen("a")] == [[]]
+    assert [[entry["parameters"] for entry in seen.config] for seen in pod.seen("b")] == [[{"for": "b"}]] * 2
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U030")
+def test_pods_go_where_their_devices_are(ns, drivers, cluster):
+    """With one device on each of two nodes, two pods land on different nodes, each with its node's device."""
+    driver = drivers.start(devices=1, nodes=cluster.nodes[:2])
+    template = ns.create_template(driver.device_class)
+
+    pods = [ns.run_pod(name, [template]) for name in ("first", "second")]
+
+    assert {pod.node for pod in pods} == set(driver.nodes)
+    for pod in pods:
+        assert pod.devices() == {driver.device(0, pod.node)}
+
+
+@pytest.mark.upstream("U033")
+def test_pod_does_not_start_until_prepare_succeeds(ns, driver):
+    """While the driver fails to prepare, no container starts and an event says why. Then the pod runs."""
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.failing(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        pod.wait_event("FailedPrepareDynamicResources", containing="a fault that the test injected")
+
+        assert pod.started_containers() == []
+
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+
+
+def test_pod_stays_until_unprepare_returns(ns, driver):
+    """A deleted pod keeps its claim, with its container stopped, for as long as the driver is unpreparing."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    with driver.holding(UNPREPARE):
+        pod.delete(wait=False)
+        driver.wait_call(UNPREPARE, claim)
+
+        assert driver.in_use() == set()
+        assert "deletionTimestamp" in pod.get()["metadata"]
+        assert claim.reserved_for() == {pod.uid}
+
+    pod.wait_gone()
+    claim.wait_deallocated()
+
+
+@pytest.mark.upstream("U050")
+def test_restarted_driver_unprepares_what_it_had_prepared(ns, driver):
+    """The kubelet takes a restarted driver back, leaves its pods running, and has it unprepare their claims."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+    containers = pod.running_containers()
+
+    driver.stop()
+    driver.start()
+
+    assert pod.running_containers() == containers
+    assert pod.devices_now() == claim.devices()
+
+    pod.delete()
+
+    driver.wait_unprepared(claim)
+
+
+@pytest.mark.upstream("U037")
+@pytest.mark.known_bug("prepared-claim-hides-later-ones")
+def test_pod_gets_a_new_claim_listed_after_a_prepared_one(ns, driver):
+    """A pod that lists a claim that is already prepared, and then a new one, gets both."""
+    shared = ns.create_claim(driver.device_class, name="shared")
+    new = ns.create_claim(driver.device_class, name="new")
+    ns.run_pod("first", [shared])
+
+    second = ns.create_pod("second", [shared, new])
+    until(
+        "the kubelet to try the second pod's container", lambda: second.events("Failed") or second.started_containers()
+    )
+
+    assert new.uid in driver.prepared(), f"the kubelet passed over the new claim: {second.events('Failed')}"
+    second.wait_running()
+    assert second.devices() == shared.devices() | new.devices()

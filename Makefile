@@ -11,6 +11,9 @@ INSTALLED := .venv/installed
 export LANE KUBERNETES
 VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 
+# Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: e2e test lint lock
 
 e2e: $(INSTALLED)

@@ -1,4 +1,4 @@
-"""Pods created with `spec.nodeName`. The scheduler never sees them, so only the claim controller and the kubelet act."""
+"""Pods created with `spec.nodeName`. Only the claim controller and the kubelet act on them."""
 
 import pytest
 

@@ -46,7 +46,7 @@ def _applies(entry: Json, request: str) -> bool:
 
 def _from_handles(allocation: Json, driver: str) -> Json:
     """Give v1alpha2's opaque and structured handles the shape that later versions have."""
-    handle = next((h for h in allocation.get("resourceHandles", []) if h["driverName"] == driver), {})
+    handle: Json = next((h for h in allocation.get("resourceHandles", []) if h["driverName"] == driver), {})
     if not (structured := handle.get("structuredData")):
         return dict(json.loads(handle.get("data", "{}")))
     results = [

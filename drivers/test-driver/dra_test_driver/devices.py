@@ -21,7 +21,7 @@ class Devices:
 
     def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
         """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
-        uid, kind = claim["uid"], f"{self._driver}/device"
+        uid, kind = claim["uid"], f"cdi.{self._driver}/device"  # A CDI vendor must begin with a letter.
         (self._folder / uid).mkdir(parents=True, exist_ok=True)
         specs, replies = [], []
         for index, grant in enumerate(grants):

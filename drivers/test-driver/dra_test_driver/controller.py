@@ -27,6 +27,8 @@ class Controller:
     reserves: bool
 
     def sync(self) -> None:
+        if self.calls.has_fault("Allocate", "hold", []):
+            return
         claims = {c["metadata"]["name"]: c for c in self._list("resourceclaims") if self._is_mine(c)}
         for claim in list(claims.values()):
             status, leaving = claim.setdefault("status", {}), "deletionTimestamp" in claim["metadata"]

@@ -1,0 +1,90 @@
+"""Pods created with `spec.nodeName`, where the driver's own controller allocates (KEP-3063).
+
+The scheduler never sees such a pod, so the controller manager tells the driver which node it is on.
+"""
+
+import pytest
+
+from dra_conformance.testing import ALLOCATE, PREPARE
+
+pytestmark = [pytest.mark.classic, pytest.mark.versions(until="1.31")]
+
+either_kind_of_claim = pytest.mark.parametrize(
+    "generated",
+    [
+        pytest.param(True, id="generated", marks=pytest.mark.upstream("U178")),
+        pytest.param(False, id="user-made", marks=pytest.mark.upstream("U179")),
+    ],
+)
+
+
+def selecting(node):
+    return lambda context: context["spec"].get("selectedNode") == node
+
+
+@either_kind_of_claim
+@pytest.mark.parametrize("reserves", [True, False], ids=["driver-reserves", "controller-manager-reserves"])
+def test_delayed_claim_is_allocated_for_the_pods_node(ns, drivers, cluster, generated, reserves):
+    """A PodSchedulingContext selects the pod's node, the claim is allocated there and reserved, and the pod runs."""
+    driver = drivers.start(nodes=cluster.nodes, reserves=reserves)
+    source = ns.create_template(driver.device_class) if generated else ns.create_claim(driver.device_class)
+    node = cluster.nodes[-1]
+
+    with driver.holding(ALLOCATE):
+        pod = ns.create_pod("bound", [source], node=node)
+        claim = pod.claim(source) if generated else source
+        context = pod.wait_scheduling_context(f"that selects {node}", selecting(node))
+
+        assert context["spec"] == {"selectedNode": node}
+        assert [(owner["uid"], owner["controller"]) for owner in context["metadata"]["ownerReferences"]] == [
+            (pod.uid, True)
+        ]
+        assert not claim.is_allocated()
+
+    claim.wait_reserved_for(pod)
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices() == {driver.device(0, node)}
+    assert driver.history(claim).methods() == [PREPARE]
+
+
+@either_kind_of_claim
+@pytest.mark.versions(until="1.30")
+@pytest.mark.upstream("U180")
+def test_immediate_claim_needs_no_scheduling_context(ns, driver, generated):
+    """An immediate claim is allocated with no regard to the pod. It is then reserved, and the pod runs."""
+    source = (ns.create_template if generated else ns.create_claim)(driver.device_class, immediate=True)
+
+    with driver.holding(ALLOCATE):
+        pod = ns.create_pod("bound", [source], node=driver.node)
+        claim = pod.claim(source) if generated else source
+        pod.wait_refused(claim, hurry=True)
+
+    claim.wait_reserved_for(pod)
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+    assert ns.objects("PodSchedulingContext") == []
+
+
+@pytest.mark.nodes(2)
+def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(ns, drivers, cluster):
+    """The node stays selected though the driver finds it unsuitable, and the kubelet there refuses the pod."""
+    with_devices, without = cluster.nodes[:2]
+    driver = drivers.start(nodes=[with_devices])
+    claim = ns.create_claim(driver.device_class)
+
+    misplaced = ns.create_pod("misplaced", [claim], node=without)
+    context = misplaced.wait_scheduling_context("with the driver's answer", lambda context: context.get("status"))
+    misplaced.wait_refused(claim)
+
+    assert context["spec"] == {"selectedNode": without}
+    assert context["status"]["resourceClaims"] == [{"name": claim.name, "unsuitableNodes": [without]}]
+    assert not claim.is_allocated()
+    assert misplaced.started_containers() == []
+
+    misplaced.delete()
+    placed = ns.create_pod("placed", [claim], node=with_devices)
+    placed.wait_running(hurry=True)
+
+    assert placed.devices() == claim.devices()

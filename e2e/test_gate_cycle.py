@@ -1,0 +1,160 @@
+"""A feature gate goes on, off and on again with pods running: everywhere, and in one component at a time."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from dra_conformance.testing import UNPREPARE, Deadline, PodResourcesError, throughout
+
+pytestmark = [pytest.mark.gate_cycle, pytest.mark.disruptive]
+
+DRA = "DynamicResourceAllocation"
+EVERYWHERE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")
+
+dra_can_be_turned_off = pytest.mark.versions(since="1.30", until="1.34")
+podresources_gates_can_be_turned_off = pytest.mark.versions(until="1.35")
+in_kubelet_or_everywhere = pytest.mark.parametrize("where", [("kubelet",), EVERYWHERE], ids=["kubelet", "everywhere"])
+
+
+@pytest.fixture
+def dra_off(ns, driver, cluster):
+    """Turns DRA off for a block, and asserts what must survive that in any component, and that all recovers."""
+
+    @contextmanager
+    def off_in(*components):
+        claim = ns.create_claim(driver.device_class, name="resident")
+        resident = ns.run_pod("resident", [claim])
+        containers, status, devices = resident.running_containers(), claim.get()["status"], claim.devices()
+
+        with cluster.gate_off(DRA, components):
+            yield
+            assert (resident.running_containers(), resident.devices_now()) == (containers, devices)
+
+        assert (resident.running_containers(), resident.devices_now()) == (containers, devices)
+        assert claim.get()["status"] == status
+        assert UNPREPARE not in driver.history(claim).methods()
+
+        template = ns.create_template(driver.device_class, name="fresh")
+        newcomer = ns.create_pod("newcomer", [template])
+        newcomer.wait_running(deadline=Deadline.RELIST)
+        assert newcomer.devices() == newcomer.claim(template).devices() != devices
+
+        resident.delete()
+        driver.wait_unprepared(claim)
+        claim.wait_deallocated()
+
+    return off_in
+
+
+@dra_can_be_turned_off
+@pytest.mark.parametrize("where", [("kube-apiserver",), EVERYWHERE], ids=["kube-apiserver", "everywhere"])
+def test_api_server_without_dra_drops_the_claims_of_new_pods_only(ns, driver, dra_off, where):
+    """While DRA is off, an old pod keeps its claims through an update, and a new pod loses them and runs without."""
+    claim = ns.create_claim(driver.device_class)
+    old = ns.run_pod("old", [claim])
+    spec = old.get()["spec"]
+
+    with dra_off(*where):
+        old.label(updated="while-off")
+        new = ns.run_pod("new", [claim])
+
+        assert old.get()["spec"] == spec
+        assert "resourceClaims" not in new.get()["spec"]
+        assert new.devices() == set()
+
+
+@dra_can_be_turned_off
+def test_controller_manager_without_dra_neither_generates_nor_releases(ns, driver, dra_off):
+    """While DRA is off there, a template yields no claim and a deleted pod stays reserved. Both are made up for."""
+    template, held = ns.create_template(driver.device_class), ns.create_claim(driver.device_class)
+    leaving = ns.run_pod("leaving", [held])
+
+    with dra_off("kube-controller-manager"):
+        waiting = ns.create_pod("waiting", [template])
+        leaving.delete()
+
+        throughout(
+            "no claim for the new pod, and the old one still reserved",
+            lambda: (waiting.get()["status"].get("resourceClaimStatuses"), waiting.is_scheduled(), held.reserved_for()),
+            lambda seen: seen == (None, False, {leaving.uid}),
+            seconds=3,
+        )
+
+    waiting.wait_running()
+    held.wait_reserved_for()
+
+    assert waiting.devices() == waiting.claim(template).devices()
+
+
+@dra_can_be_turned_off
+def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(ns, driver, dra_off):
+    """While DRA is off there, a pod is bound with its claim unallocated. It runs once the claim is allocated."""
+    claim = ns.create_claim(driver.device_class)
+
+    with dra_off("kube-scheduler"):
+        blind = ns.create_pod("blind", [claim], only_on=driver.node)
+        blind.wait_refused(claim)
+
+        assert not claim.is_allocated()
+        assert blind.started_containers() == []
+
+    ns.run_pod("sighted", [claim])
+    blind.wait_running(hurry=True)
+
+    assert blind.devices() == claim.devices()
+
+
+@dra_can_be_turned_off
+def test_kubelet_without_dra_prepares_nothing(ns, driver, dra_off):
+    """While DRA is off there, the kubelet ignores claims: a new pod starts with no device and no driver call."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(3))
+
+    with dra_off("kubelet"):
+        pod = ns.run_pod("unserved", [claim])
+
+        assert claim.reserved_for() == {pod.uid}
+        assert pod.devices() == set()
+        assert driver.history(claim) == []
+
+        pod.delete()
+
+
+@podresources_gates_can_be_turned_off
+@in_kubelet_or_everywhere
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, cluster, where):
+    """List and the pod are unaffected by KubeletPodResourcesGet, and Get gives the same answer as before afterwards."""
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+    before, containers = podresources.get(pod), pod.running_containers()
+    assert before.containers["main"].claims == ["claim"]
+
+    with cluster.gate_off("KubeletPodResourcesGet", where):
+        with pytest.raises(PodResourcesError, match="PodResources API Get method disabled"):
+            podresources.get(pod)
+        assert podresources.listed(pod) == before
+
+    assert podresources.get(pod) == podresources.listed(pod) == before
+    assert pod.running_containers() == containers
+
+
+@podresources_gates_can_be_turned_off
+@in_kubelet_or_everywhere
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_devices_are_hidden_only_while_their_gate_is_off(ns, driver, podresources, cluster, where):
+    """Without KubeletPodResourcesDynamicResources devices still work. Afterwards, old and new pods show theirs."""
+    template = ns.create_template(driver.device_class)
+    old = ns.run_pod("old", [template])
+    before, containers = podresources.listed(old), old.running_containers()
+
+    with cluster.gate_off("KubeletPodResourcesDynamicResources", where):
+        new = ns.run_pod("new", [template])
+
+        for pod in (old, new):
+            assert pod.devices_now() == pod.claim(template).devices()
+            assert podresources.get(pod) == podresources.listed(pod)
+            assert podresources.listed(pod).containers["main"].claims == []
+
+    assert (podresources.listed(old), old.running_containers()) == (before, containers)
+    for pod in (old, new):
+        assert podresources.get(pod).containers["main"].cdi_ids() == {seen.cdi_id for seen in pod.seen()} != set()

@@ -1,0 +1,176 @@
+"""Upgrade and downgrade in place, with pods running.
+
+All these tests share one trip: old, new, old, new. Each step moves either the control plane or the kubelets.
+"""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, DeviceSpec
+
+pytestmark = [pytest.mark.upgrade, pytest.mark.trip]
+
+
+def test_running_containers_keep_their_devices(ns, driver, trip):
+    """No step restarts a container, takes its devices away, or has its claims unprepared."""
+    named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
+    pod = ns.run_pod("user", [named, template])
+    generated, containers = pod.claim(template), pod.running_containers()
+
+    for step in trip:
+        assert pod.running_containers() == containers, step
+        assert pod.devices_now() == named.devices() | generated.devices(), step
+        assert driver.in_use() == {named.uid, generated.uid}, step
+        assert UNPREPARE not in driver.calls().methods(), step
+
+
+def test_allocations_and_reservations_are_unchanged(ns, driver, trip):
+    """No step changes the status of a claim in use, or generates a second claim for its pod."""
+    named, template = ns.create_claim(driver.request(count=2)), ns.create_template(driver.device_class)
+    pods = [ns.run_pod("first", [named, template]), ns.run_pod("second", [named])]
+    before = {claim.uid: claim.get()["status"] for claim in ns.claims()}
+    assert (len(before), named.reserved_for()) == (2, {pod.uid for pod in pods})
+
+    for step in trip:
+        assert {claim.uid: claim.get()["status"] for claim in ns.claims()} == before, step
+
+
+@pytest.mark.upstream("U164", "U165")
+def test_claim_prepared_before_a_step_is_unprepared_after_it(ns, driver, trip):
+    """What one version allocated and prepared, the other unprepares and deallocates, in both directions."""
+    claims = [ns.create_claim(driver.device_class, name=f"claim-{step.number}") for step in trip.steps]
+    pod = ns.run_pod("user", [claims[0]])
+
+    for step in trip:
+        claim = claims.pop(0)
+        pod.delete()
+
+        assert driver.history(claim).methods()[-1] == UNPREPARE, step
+        assert driver.prepared() == set(), step
+        claim.wait_deallocated()
+
+        pod = ns.run_pod("user", claims[:1])
+
+
+def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
+    """After each step a new pod gets the device of a claim that was prepared before the trip, and leaves it so."""
+    claim = ns.create_claim(driver.device_class)
+    resident = ns.run_pod("resident", [claim])
+
+    for step in trip:
+        visitor = ns.run_pod(f"visitor-{step.number}", [claim])
+
+        assert visitor.devices() == resident.devices() == claim.devices(), step
+
+        visitor.delete()
+        claim.wait_reserved_for(resident)
+
+        assert driver.in_use() == {claim.uid}, step
+
+
+def test_new_claim_works_after_each_step(ns, driver, trip):
+    """After each step an old template yields a claim, which is prepared once, reaches its pod, and goes with it."""
+    template = ns.create_template(driver.device_class)
+
+    for step in trip:
+        pod = ns.run_pod(f"user-{step.number}", [template])
+        claim = pod.claim(template)
+
+        assert pod.devices() == claim.devices(), step
+
+        pod.delete()
+        claim.wait_gone()
+
+        assert driver.history(claim).methods() == [PREPARE, UNPREPARE], step
+
+
+def test_waiting_pod_gets_the_device_after_a_step(ns, drivers, trip):
+    """A pod that found the only device taken before a step still waits after it, and runs once the device is free."""
+    driver = drivers.start(devices=1)
+    template = ns.create_template(driver.device_class)
+    holder, waiting = ns.run_pod("pod-0", [template]), ns.create_pod("pod-1", [template])
+    waiting.wait_unschedulable()
+
+    for step in trip:
+        assert not waiting.is_scheduled(), step
+
+        holder.delete()
+        waiting.wait_running()
+
+        assert waiting.devices() == {driver.device()}, step
+
+        holder, waiting = waiting, ns.create_pod(f"pod-{step.number + 1}", [template])
+        waiting.wait_unschedulable()
+
+
+@pytest.mark.versions(since="1.30")
+def test_prescheduled_pod_gets_its_device_after_a_step(ns, driver, trip):
+    """A pod that the kubelet refused before a step runs after it, once its claim is allocated."""
+
+    def stuck_pod(number):
+        claim = ns.create_claim(driver.device_class, name=f"claim-{number}")
+        pod = ns.create_pod(f"bound-{number}", [claim], node=driver.node)
+        pod.wait_refused(claim)
+        return pod, claim
+
+    pod, claim = stuck_pod(0)
+
+    for step in trip:
+        assert pod.started_containers() == [], step
+
+        claim.allocate(driver.device())
+        claim.wait_reserved_for(pod)
+        pod.wait_running(hurry=True)
+
+        assert pod.devices() == {driver.device()}, step
+
+        pod.delete()
+        claim.delete()
+        claim.wait_gone()
+        pod, claim = stuck_pod(step.number)
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.upstream("U166")
+def test_slices_come_back(drivers, cluster, trip):
+    """A kubelet that starts deletes its node's slices, and they can be published again. Other steps leave them."""
+    driver = drivers.start(nodes=cluster.nodes)
+    before = driver.slice_uids()
+
+    for step in trip:
+        if step.moves_kubelets:
+            driver.wait_republished(before)
+        else:
+            assert driver.slice_uids() == before, step
+
+        assert driver.published() == driver.devices(), step
+        before = driver.slice_uids()
+
+
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_list_and_get_show_the_same_devices(ns, driver, podresources, trip):
+    """After each step, List and Get agree, and give a running pod the devices that they gave before the trip."""
+    pod = ns.run_pod("user", [ns.create_claim(driver.request(count=2))])
+    before = podresources.listed(pod)
+    assert before.containers["main"].cdi_ids() == {seen.cdi_id for seen in pod.seen()} != set()
+
+    for step in trip:
+        assert podresources.get(pod) == podresources.listed(pod) == before, step
+
+
+@pytest.mark.versions(since="1.31")
+def test_objects_read_the_same_through_every_served_version(ns, drivers, cluster, trip):
+    """Claims, templates, classes and slices have the same content after each step, whichever API version reads them."""
+    driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size, "model": "x", "fast": True}) for size in (1, 2)])
+    tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
+    large = driver.request(selectors=[f'device.attributes["{driver.name}"].size == 2'])
+    claim = ns.create_claim(large, config=[driver.config({"set-by": "user"}, ["main"])])
+    ns.run_pod("user", [claim, ns.create_template(tuned)])
+    before = cluster.read_through(cluster.resource_versions()[0])
+    assert len(before) == 6, "two claims, a template, two classes and a slice"
+
+    for step in trip:
+        versions = cluster.resource_versions()
+
+        assert len(versions) > 0, step
+        for version in versions:
+            assert cluster.read_through(version) == before, f"through {version}, after {step}"

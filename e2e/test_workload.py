@@ -1,0 +1,298 @@
+"""Claims that the pods of a PodGroup share (KEP-5729)."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, throughout, until
+
+pytestmark = [
+    pytest.mark.workload,
+    pytest.mark.versions(since="1.36"),
+    pytest.mark.gates(GenericWorkload=True, DRAWorkloadResourceClaims=True),
+]
+
+GATE = "DRAWorkloadResourceClaims"
+MOST_RESERVATIONS = 256
+
+
+@pytest.fixture
+def template(ns, driver):
+    return ns.create_template(driver.device_class)
+
+
+@pytest.fixture
+def group(ns, template):
+    """A group with the basic policy that shares the template."""
+    return ns.create_group([template])
+
+
+def run_bystander(ns):
+    """Shows that the scheduler has dealt with all that was created before."""
+    ns.create_pod("bystander").wait_scheduled()
+
+
+@pytest.mark.upstream("U123")
+def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(ns, driver):
+    """The claim is allocated with the first member and not before, and is reserved for the group and for no pod."""
+    claim = ns.create_claim(driver.device_class)
+    group = ns.create_group([claim])
+    run_bystander(ns)
+    assert not claim.is_allocated()
+
+    members = [ns.run_pod(name, [claim], group=group) for name in ("first", "second")]
+
+    assert claim.reservations() == [group.reservation]
+    assert [pod.devices() for pod in members] == [claim.devices()] * 2
+    assert driver.history(claim).methods() == [PREPARE]
+
+
+@pytest.mark.upstream("U124")
+def test_template_yields_one_claim_for_the_whole_group(ns, template, group):
+    """The group owns the claim, which is in its status and its members', and is allocated with the first of them."""
+    claim = group.claim(template)
+    run_bystander(ns)
+    assert (claim.owners(), claim.is_allocated()) == ({group.uid}, False)
+
+    members = [ns.run_pod(name, [template], group=group) for name in ("first", "second")]
+
+    assert [each.uid for each in ns.claims()] == [claim.uid]
+    assert [pod.claim(template).uid for pod in members] == [claim.uid] * 2
+    assert claim.reservations() == [group.reservation]
+    assert [pod.devices() for pod in members] == [claim.devices()] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+def test_group_may_have_more_members_than_reservations_could_list(ns, driver, template, group):
+    """More pods than `reservedFor` has room for are all scheduled on the group's one claim."""
+    count = MOST_RESERVATIONS + 4
+
+    with driver.failing(PREPARE):  # Scheduled is enough, and so many containers would swamp a small machine.
+        for number in range(count):
+            ns.create_pod(f"member-{number}", [template], group=group)
+        until(
+            f"{count} scheduled members",
+            lambda: sum("nodeName" in pod["spec"] for pod in ns.pods()),
+            lambda scheduled: scheduled == count,
+            deadline=Deadline.MANY_PODS,
+        )
+
+        assert [claim.reservations() for claim in ns.claims()] == [[group.reservation]]
+
+        ns.delete_pods()
+
+
+def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(ns, template, group):
+    """A member that names the group's template under another name gets a claim that it owns and is reserved for."""
+    renamed = template.entry.named("private")
+
+    pod = ns.run_pod("member", [template, renamed], group=group)
+    shared, private = group.claim(template), pod.claim(renamed)
+
+    assert (private.owners(), private.reserved_for()) == ({pod.uid}, {pod.uid})
+    assert shared.reservations() == [group.reservation]
+    assert pod.devices() == shared.devices() | private.devices()
+    assert len(pod.devices()) == 2
+
+
+def test_groups_reservation_does_not_admit_an_outsider(ns, driver):
+    """With no room for more reservations, a new member runs but a pod outside the group is refused."""
+    claim = ns.create_claim(driver.device_class)
+    group = ns.create_group([claim])
+    first = ns.run_pod("first", [claim], group=group)
+
+    with claim.reservations_full():
+        outsider = ns.create_pod("outsider", [claim], node=first.node)
+        outsider.wait_refused(claim)
+        member = ns.create_pod("member", [claim], node=first.node, group=group)
+        member.wait_running()
+
+        assert member.devices() == claim.devices()
+        assert outsider.started_containers() == []
+
+    outsider.wait_running(hurry=True)
+
+    assert claim.reserved_for() == {group.uid, outsider.uid}
+
+
+def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns, driver):
+    """For a member created with `spec.nodeName`, the controller reserves an allocated claim for the group."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(1))
+    group = ns.create_group([claim])
+
+    pod = ns.create_pod("bound", [claim], node=driver.node, group=group)
+    pod.wait_running(hurry=True)
+
+    assert claim.reservations() == [group.reservation]
+    assert pod.devices() == {driver.device(1)}
+
+
+@pytest.mark.parametrize(
+    "min_count",
+    [
+        pytest.param(3, id="1.36", marks=[pytest.mark.versions(until="1.36"), pytest.mark.gates(GangScheduling=True)]),
+        pytest.param(3, id="later", marks=pytest.mark.versions(since="1.37")),
+    ],
+)
+def test_gang_binds_nothing_below_its_minimum(ns, template, min_count):
+    """No member is bound and nothing is allocated until there are `minCount` members. Then all run on one claim."""
+    gang = ns.create_group([template], min_count=min_count)
+    claim = gang.claim(template)
+    members = [ns.create_pod(f"member-{number}", [template], group=gang) for number in range(min_count - 1)]
+    assert [pod.claim(template).uid for pod in members] == [claim.uid] * len(members)
+    run_bystander(ns)
+
+    throughout(
+        "no member bound and nothing allocated",
+        lambda: [pod.is_scheduled() for pod in members] + [claim.is_allocated()],
+        lambda states: not any(states),
+        seconds=3,
+    )
+
+    members.append(ns.create_pod("last", [template], group=gang))
+    for pod in members:
+        pod.wait_running()
+
+    assert [pod.devices() for pod in members] == [claim.devices()] * min_count
+    assert claim.reservations() == [gang.reservation]
+
+
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_podresources_gives_each_member_the_groups_claim(ns, template, group, podresources):
+    """List and Get name the group's claim and its device for every member."""
+    members = [ns.run_pod(name, [template], group=group) for name in ("first", "second")]
+    claim = group.claim(template)
+
+    for pod in members:
+        entry = podresources.listed(pod)
+
+        assert entry.containers["main"].claims == [claim.name]
+        assert entry.containers["main"].devices() == sorted(claim.devices()) == sorted(pod.devices())
+        assert podresources.get(pod) == entry
+
+
+def test_claims_outlive_the_members_and_are_released_with_the_group(ns, driver, template):
+    """With no pods left, claims are unprepared but stay allocated. Deleting the group frees or deletes them."""
+    named = ns.create_claim(driver.device_class)
+    group = ns.create_group([named, template])
+    first = ns.run_pod("first", [named, template], group=group)
+    generated, devices = group.claim(template), first.devices()
+    ordinary = ns.create_claim(driver.device_class, name="ordinary")
+    outsider = ns.run_pod("outsider", [ordinary])
+
+    first.delete()
+    outsider.delete()
+    ordinary.wait_deallocated()  # So the controller has seen the member go, too.
+
+    assert driver.prepared() == set()
+    assert named.reservations() == generated.reservations() == [group.reservation]
+    assert named.devices() | generated.devices() == devices
+
+    group.delete()
+
+    named.wait_deallocated()
+    generated.wait_gone()
+
+
+@pytest.mark.versions(since="1.37")
+@pytest.mark.nodes(2)
+def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, cluster):
+    """If no member is placed and a new one cannot run where the claim is allocated, it is allocated anew."""
+    here, there = cluster.nodes[:2]
+    driver = drivers.start(devices=1, nodes=[here, there])
+    template = ns.create_template(driver.device_class)
+    group = ns.create_group([template])
+    ns.run_pod("first", [template], only_on=here, group=group).delete()
+    assert group.claim(template).devices() == {driver.device(0, here)}
+
+    second = ns.run_pod("second", [template], only_on=there, group=group)
+
+    assert second.devices() == group.claim(template).devices() == {driver.device(0, there)}
+
+
+@pytest.mark.disruptive
+@pytest.mark.upstream("U173", "U174")
+def test_groups_claim_survives_the_gate_going_off_and_on(ns, template, group, cluster):
+    """While the gate is off, members run on or can be deleted, and the claim is unchanged. Then a new one shares it."""
+    staying, leaving = (ns.run_pod(name, [template], group=group) for name in ("staying", "leaving"))
+    claim, containers = group.claim(template), staying.running_containers()
+    status = claim.get()["status"]
+
+    with cluster.gate_off(GATE):
+        leaving.delete()
+
+        assert (staying.running_containers(), staying.devices_now()) == (containers, claim.devices())
+        assert claim.get()["status"] == status
+
+    late = ns.run_pod("late", [template], group=group)
+
+    assert late.devices() == claim.devices()
+    assert [each.uid for each in ns.claims()] == [claim.uid]
+    assert (claim.get()["status"], staying.running_containers()) == (status, containers)
+
+
+@pytest.mark.disruptive
+def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(ns, driver, cluster):
+    """A kubelet restarted with the gate off leaves members running, but takes the group's reservation for nobody's."""
+    claim = ns.create_claim(driver.device_class)
+    group = ns.create_group([claim])
+    old = ns.run_pod("old", [claim], group=group)
+    containers = old.running_containers()
+
+    with cluster.gate_off(GATE, ["kubelet"]):
+        new = ns.create_pod("new", [claim], group=group)
+        new.wait_refused(claim)
+
+        assert new.started_containers() == []
+        assert (old.running_containers(), old.devices_now()) == (containers, claim.devices())
+
+    new.wait_running(hurry=True)
+
+    assert new.devices() == claim.devices()
+    assert UNPREPARE not in driver.history(claim).methods()
+
+
+@pytest.mark.disruptive
+@pytest.mark.versions(until="1.36", of="control plane")
+def test_controller_manager_without_the_gate_generates_a_claim_for_each_member(ns, template, cluster):
+    """On 1.36 it takes the group's entry for an ordinary one, so each member owns a claim."""
+    with cluster.gate_off(GATE, ["kube-controller-manager"]):
+        group = ns.create_group([template])
+        members = [ns.create_pod(name, [template], group=group) for name in ("first", "second")]
+
+        assert [pod.claim(template).owners() for pod in members] == [{pod.uid} for pod in members]
+        assert len(ns.claims()) == 2
+
+
+@pytest.mark.disruptive
+@pytest.mark.versions(since="1.37", of="control plane")
+def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster):
+    """From 1.37 it refuses to generate the group's claim and says why. The member runs once the gate is on."""
+    with cluster.gate_off(GATE, ["kube-controller-manager"]):
+        group = ns.create_group([template])
+        pod = ns.create_pod("member", [template], group=group)
+        pod.wait_event("FailedResourceClaimCreation", f"the {GATE} feature is disabled")
+
+        assert (ns.claims(), pod.is_scheduled()) == ([], False)
+
+    pod.wait_running()
+
+    assert pod.devices() == group.claim(template).devices()
+
+
+@pytest.mark.trip
+def test_group_keeps_its_one_claim_through_upgrade_and_rollback(ns, template, group, trip):
+    """After each step a member is added and one is deleted, and all use the one claim, reserved for the group alone."""
+    first, latest = (ns.run_pod(name, [template], group=group) for name in ("first", "second"))
+    claim, containers = group.claim(template), first.running_containers()
+    devices = claim.devices()
+
+    for step in trip:
+        added = ns.run_pod(f"added-{step.number}", [template], group=group)
+        latest.delete()
+        latest = added
+
+        assert [each.uid for each in ns.claims()] == [claim.uid], step
+        assert (claim.reservations(), claim.devices()) == ([group.reservation], devices), step
+        assert added.devices() == first.devices_now() == devices, step
+        assert first.running_containers() == containers, step

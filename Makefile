@@ -1,6 +1,8 @@
 # make e2e [LANE=name] [KUBERNETES=1.33.4] [ARGS="..."]    set up everything and run a lane
+# make gate [KUBERNETES=1.33.4] [ARGS="..."]               run every release lane that applies, for one verdict
 # make test                                                set up everything and run the project's own tests
 # make lint                                                ruff and mypy
+# make docs                                                write the catalogue and the schema anew
 # make lock                                                pin what is downloaded anew (needs uv)
 
 PYTHON ?= python3
@@ -14,10 +16,13 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: e2e test lint lock
+.PHONY: e2e gate test lint docs lock
 
 e2e: $(INSTALLED)
 	@exec $(BIN)/dra-conformance run "--lane=$${LANE:-default}" $(VERSION_ARGUMENT) $(ARGS)
+
+gate: $(INSTALLED)
+	@exec $(BIN)/dra-conformance gate --run $(VERSION_ARGUMENT) $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --quiet tests $(ARGS)
@@ -26,6 +31,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/dra-conformance list --markdown > docs/catalogue.md
+	$(BIN)/python -m dra_conformance.reports.schema > docs/report.schema.json
 
 lock: $(INSTALLED)
 	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11.4 --extra=dev pyproject.toml -o requirements.lock

@@ -40,6 +40,17 @@ def test_containers_of_a_pod_share_its_generated_claim(ns, driver):
     claim.wait_gone()
 
 
+@pytest.mark.known_bug("one-pods-claims-collide")
+def test_claims_of_one_pod_get_different_devices(ns, driver):
+    """Two claims that are allocated together, for one pod, do not get the same device."""
+    one, two = (ns.create_claim(driver.device_class, name=name) for name in ("one", "two"))
+
+    pod = ns.run_pod("user", [one, two])
+
+    assert one.devices() != two.devices(), "both claims got the same device"
+    assert pod.devices() == one.devices() | two.devices()
+
+
 @pytest.mark.upstream("U019")
 def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
     """The driver gets the configuration of the class, and after it that of the claim."""

@@ -86,9 +86,9 @@ def test_finished_pod_is_released(ns, driver, status, phase):
 
 
 @pytest.mark.upstream("U021")
-def test_last_pod_to_finish_frees_its_claims(ns, driver):
+def test_last_pod_to_finish_frees_its_claims(ns, driver, other_driver):
     """When its only pod finishes, a named claim is unprepared and deallocated, and a generated one is deleted."""
-    named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
+    named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
 
     with driver.holding(PREPARE):  # Or the generated claim might be gone before the test has seen it.
         pod = ns.create_pod("brief", [named, template], [Container("main", [named, template], exits=0)])

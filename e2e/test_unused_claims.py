@@ -71,32 +71,32 @@ def test_unused_claim_is_skipped_for_its_only_pod(ns, driver):
     "unused_is_prepared",
     [pytest.param(True, marks=prepares_unused, id="prepared"), pytest.param(False, marks=skips_unused, id="skipped")],
 )
-def test_used_and_unused_claims_in_one_pod(ns, driver, unused_is_prepared):
+def test_used_and_unused_claims_in_one_pod(ns, driver, other_driver, unused_is_prepared):
     """The container gets only the device of the claim that it names, whatever becomes of the other."""
-    unused = ns.create_claim(driver.device_class, name="unused")
+    unused = ns.create_claim(other_driver.device_class, name="unused")
     used = ns.create_claim(driver.device_class, name="used")
 
     pod = ns.run_pod("mixed", [unused, used], [Container("main", [used])])
 
     assert pod.devices() == used.devices() != unused.devices()
-    assert (used.uid in driver.prepared(), unused.uid in driver.prepared()) == (True, unused_is_prepared)
+    assert (used.uid in driver.prepared(), unused.uid in other_driver.prepared()) == (True, unused_is_prepared)
 
 
 @pytest.mark.upstream("U017", "U018")
-def test_use_by_an_init_container_alone_is_use(ns, driver):
+def test_use_by_an_init_container_alone_is_use(ns, driver, other_driver):
     """The init container gets the devices and the main one does not. They stay prepared until the pod goes."""
-    named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
+    named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
 
     pod = ns.run_pod("pod", [named, template], [Container("init", [named, template], role="init"), Container("main")])
     generated = pod.claim(template)
 
     assert pod.devices("init") == named.devices() | generated.devices()
     assert pod.devices("main") == set()
-    assert driver.prepared() == {named.uid, generated.uid}
+    assert (driver.prepared(), other_driver.prepared()) == ({named.uid}, {generated.uid})
 
     pod.delete()
 
-    assert driver.prepared() == set()
+    assert driver.prepared() == other_driver.prepared() == set()
 
 
 @prepares_unused

@@ -10,22 +10,22 @@ from dra_conformance.testing import PREPARE, UNPREPARE, DeviceSpec
 pytestmark = [pytest.mark.upgrade, pytest.mark.trip]
 
 
-def test_running_containers_keep_their_devices(ns, driver, trip):
+def test_running_containers_keep_their_devices(ns, driver, other_driver, trip):
     """No step restarts a container, takes its devices away, or has its claims unprepared."""
-    named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
+    named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
     pod = ns.run_pod("user", [named, template])
     generated, containers = pod.claim(template), pod.running_containers()
 
     for step in trip:
         assert pod.running_containers() == containers, step
         assert pod.devices_now() == named.devices() | generated.devices(), step
-        assert driver.in_use() == {named.uid, generated.uid}, step
-        assert UNPREPARE not in driver.calls().methods(), step
+        assert (driver.in_use(), other_driver.in_use()) == ({named.uid}, {generated.uid}), step
+        assert UNPREPARE not in driver.calls().methods() + other_driver.calls().methods(), step
 
 
-def test_allocations_and_reservations_are_unchanged(ns, driver, trip):
+def test_allocations_and_reservations_are_unchanged(ns, driver, other_driver, trip):
     """No step changes the status of a claim in use, or generates a second claim for its pod."""
-    named, template = ns.create_claim(driver.request(count=2)), ns.create_template(driver.device_class)
+    named, template = ns.create_claim(driver.request(count=2)), ns.create_template(other_driver.device_class)
     pods = [ns.run_pod("first", [named, template]), ns.run_pod("second", [named])]
     before = {claim.uid: claim.get()["status"] for claim in ns.claims()}
     assert (len(before), named.reserved_for()) == (2, {pod.uid for pod in pods})

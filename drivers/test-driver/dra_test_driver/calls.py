@@ -60,6 +60,11 @@ class Calls:
                 self._faults.pop(key, None)
             self._changed.notify_all()
 
+    def clear_faults(self) -> None:
+        with self._changed:
+            self._faults.clear()
+            self._changed.notify_all()
+
     def has_fault(self, method: str, action: str, claims: list[str]) -> bool:
         with self._changed:
             return any(

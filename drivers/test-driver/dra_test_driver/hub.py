@@ -77,6 +77,13 @@ class Hub:
     def fault(self, driver: str, key: str, fault: Json | None) -> None:
         self._plugins[driver].calls.set_fault(key, Fault(**fault) if fault else None)
 
+    def recover(self) -> None:
+        """End every fault, and start every driver that still has something to unprepare."""
+        for plugin in list(self._plugins.values()):
+            plugin.calls.clear_faults()
+            if plugin.devices.prepared():
+                plugin.start()
+
     def history(self, driver: str) -> Json:
         plugin = self._plugins[driver]
         prepared = plugin.devices.prepared()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dra_test_driver.control import control_server
 from dra_test_driver.hub import Hub
+from dra_test_driver.inspector import Inspector
 from dra_test_driver.kube import Kube
 from dra_test_driver.plugin import Places
 
@@ -24,9 +25,11 @@ def main() -> None:
 
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
-    hub = Hub(arguments.run, Places(arguments.kubelet_dir, arguments.cdi_dir), Kube())
+    places = Places(arguments.kubelet_dir, arguments.cdi_dir)
+    hub = Hub(arguments.run, places, Kube())
     hub.sweep()
-    threading.Thread(target=control_server(hub, arguments.port).serve_forever, daemon=True).start()
+    server = control_server([hub, Inspector(places)], arguments.port)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     told_to_stop.wait()
     hub.sweep()
     os._exit(0)  # Without waiting for gRPC's worker threads.

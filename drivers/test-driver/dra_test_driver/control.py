@@ -7,14 +7,15 @@ import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def control_server(target: object, port: int) -> ThreadingHTTPServer:
+def control_server(targets: list[object], port: int) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
         def do_POST(self) -> None:
             name, body = self.path[1:], self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if name.startswith("_") or not hasattr(target, name):
+            target = next((each for each in targets if hasattr(each, name)), None)
+            if name.startswith("_") or not target:
                 return self._reply(404, f"no operation {name!r}")
             try:
                 result = getattr(target, name)(**json.loads(body))

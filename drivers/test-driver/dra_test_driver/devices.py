@@ -43,13 +43,13 @@ class Devices:
                 | {"cdi_ids": [cdi_id], **share}
             )
         if specs:
-            draft = self._spec(uid).with_suffix(".draft")
+            draft = self.spec_file(uid).with_suffix(".draft")
             draft.write_text(json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": specs}))
-            draft.replace(self._spec(uid))
+            draft.replace(self.spec_file(uid))
         return replies
 
     def unprepare(self, uid: str) -> None:
-        self._spec(uid).unlink(missing_ok=True)
+        self.spec_file(uid).unlink(missing_ok=True)
         shutil.rmtree(self._folder / uid, ignore_errors=True)
 
     def prepared(self) -> list[str]:
@@ -67,5 +67,5 @@ class Devices:
                 return True
         return False
 
-    def _spec(self, uid: str) -> Path:
+    def spec_file(self, uid: str) -> Path:
         return self._cdi_dir / f"{self._driver}-{uid}.json"

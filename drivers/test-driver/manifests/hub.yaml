@@ -25,6 +25,7 @@ spec:
     metadata: {labels: $labels}
     spec:
       serviceAccountName: driver
+      hostPID: $inspects # Only in the driver lane, which kills the driver under test.
       affinity: $affinity
       tolerations: $tolerations
       imagePullSecrets: $imagePullSecrets

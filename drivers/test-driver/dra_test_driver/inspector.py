@@ -1,0 +1,131 @@
+"""Look at, call and kill someone else's driver on this node. Each public method is an operation of the control API.
+
+The pod shares the node's process namespace for this, which it does only in the driver lane.
+"""
+
+import os
+import signal
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+
+from dra_test_driver import Json, wire
+from dra_test_driver.plugin import PREPARE, Places
+
+_NODE_ROOT = Path("/proc/1/root")
+_KUBELETS_PATIENCE_SECONDS = 45
+
+
+class Inspector:
+    def __init__(self, places: Places) -> None:
+        self._registry, self._cdi = places.kubelet / "plugins_registry", places.cdi
+
+    def introductions(self, driver: str) -> list[Json]:
+        """What each live registration socket of the driver tells the kubelet, newest first."""
+        sockets = sorted(_sockets(self._registry), key=_made_at, reverse=True)
+        # Other plugins are asked only if no socket bears the driver's name.
+        for group in ([path for path in sockets if driver in str(path)], sockets):
+            answers = {path: wire.call(path, wire.REGISTRATION, "GetInfo", {}, timeout=2) for path in group}
+            replies = {path: answer.get("reply", {}) for path, answer in answers.items()}
+            if found := [
+                reply | {"endpoint": reply["endpoint"] or str(path)}
+                for path, reply in replies.items()
+                if reply.get("name") == driver
+            ]:
+                return found
+        return []
+
+    def dead_sockets(self, driver: str, endpoint: str) -> list[str]:
+        """Those of the driver on which nothing listens."""
+        beside = [] if Path(endpoint).parent == self._registry else _sockets(_here(endpoint).parent)
+        named = [path for path in _sockets(self._registry) if driver in str(path)]
+        return sorted(str(path) for path in {*beside, *named} if _listener(path) is None)
+
+    def call(self, endpoint: str, service: str, method: str, claims: list[Json], times: int) -> list[Json]:
+        """Make the same call that many times at once."""
+        with ThreadPoolExecutor(times) as pool:
+            return list(pool.map(lambda _: _call(endpoint, service, method, claims), range(times)))
+
+    def cdi_specs(self) -> dict[str, str]:
+        """The text of each file that the runtime reads, by its path on the node."""
+        specs = {}
+        for folder, on_node in ((_NODE_ROOT / "etc/cdi", Path("/etc/cdi")), (self._cdi, self._cdi)):
+            for file in [*folder.glob("*.json"), *folder.glob("*.yaml")]:
+                with suppress(OSError):
+                    specs[str(on_node / file.name)] = file.read_text(errors="replace")
+        return specs
+
+    def lose_cdi_specs(self, files: list[str]) -> None:
+        """As a reboot does, which spares /etc/cdi."""
+        for file in map(Path, files):
+            if file.parent == self._cdi:
+                file.unlink(missing_ok=True)
+
+    def kill(self, endpoint: str, pods: list[str]) -> None:
+        os.kill(_server(endpoint, pods), signal.SIGKILL)
+
+    def kill_in_prepare(self, endpoint: str, pods: list[str], service: str, claims: list[Json], after: float) -> bool:
+        """Kill the driver when a prepare first writes a file, or has run that long. If it answers first, spare it."""
+        process, folders = _server(endpoint, pods), (self._cdi, _here(endpoint).parent)
+        before = _stamps(folders)
+        with ThreadPoolExecutor(1) as pool:
+            call, began = pool.submit(_call, endpoint, service, PREPARE, claims), time.monotonic()
+            while not call.done() and time.monotonic() - began < after and _stamps(folders) == before:
+                time.sleep(0.0005)
+            os.kill(process, signal.SIGSTOP)
+            cut = False
+            try:
+                cut = not wait([call], timeout=0.5).done  # An answer that was on its way arrives by then.
+            finally:
+                os.kill(process, signal.SIGKILL if cut else signal.SIGCONT)
+        return cut
+
+
+def _call(endpoint: str, service: str, method: str, claims: list[Json]) -> Json:
+    start = time.time()
+    answer = wire.call(_here(endpoint), wire.DRA[service], method, {"claims": claims}, _KUBELETS_PATIENCE_SECONDS)
+    return answer | {"start": start, "end": time.time()}
+
+
+def _here(path: str) -> Path:
+    """A path of the node, as this container reaches it."""
+    return Path(path) if Path(path).exists() else _NODE_ROOT / path.lstrip("/")
+
+
+def _sockets(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("[!.]*") if path.is_socket()]
+
+
+def _made_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _stamps(folders: tuple[Path, ...]) -> list[tuple[Path, int]]:
+    return [(path, _made_at(path)) for folder in folders for path in (folder, *sorted(folder.iterdir()))]
+
+
+def _listener(path: Path) -> int | None:
+    """The id of the process that listens there."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        try:
+            connection.connect(str(path))
+        except OSError:
+            return None
+        return int(struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
+
+
+def _server(endpoint: str, pods: list[str]) -> int:
+    """No process is ever signalled unless it is in one of the pods with these UIDs."""
+    if not (process := _listener(_here(endpoint))):
+        raise LookupError(f"nothing listens on {endpoint}")
+    groups = Path(f"/proc/{process}/cgroup").read_text().replace("_", "-")
+    if not any(f"pod{uid}" in groups for uid in pods):
+        raise LookupError(f"the process that listens on {endpoint} is in none of the pods that the selector matches")
+    return process

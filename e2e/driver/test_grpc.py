@@ -1,0 +1,154 @@
+"""The gRPC contract, on the driver's own socket. The claims are real, but the kubelet never gets to them."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE
+from dra_conformance.testing.vendor import is_well_formed, sources
+
+pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+
+contract = pytest.mark.contract
+
+AT_ONCE = 8
+
+
+@contract(sources.PREPARING, "For a claim that is already prepared, succeed and return the same devices.")
+def test_prepare_is_idempotent(plugin):
+    """A second prepare of a claim succeeds, with the same devices and CDI ids."""
+    claim = plugin.claim()
+    first = plugin.prepare(claim).devices(claim)
+
+    assert plugin.prepare(claim).devices(claim) == first
+
+
+@contract(sources.PLUGIN_DOCS, "Succeed for a claim that is no longer prepared.")
+def test_unprepare_is_idempotent(plugin):
+    """A second unprepare of a claim succeeds."""
+    claim = plugin.claim()
+    plugin.prepare(claim).assert_succeeded(claim)
+    plugin.unprepare(claim).assert_succeeded(claim)
+
+    plugin.unprepare(claim).assert_succeeded(claim)
+
+
+@contract(sources.GRPC_API, "Put an entry for each claim of the request into the reply, under its UID, even if empty.")
+def test_every_claim_of_a_batch_is_answered(plugin):
+    """The reply to a prepare or an unprepare has an entry for each claim that was named, and for no other."""
+    claims = plugin.claims(most=2)
+    with_unknown = [*claims, plugin.unknown()]
+
+    assert plugin.prepare(*claims).answered() == {claim.uid for claim in claims}
+    assert plugin.unprepare(*with_unknown).answered() == {claim.uid for claim in with_unknown}
+
+
+@pytest.mark.recommended
+@contract(sources.GRPC_API, "Report a claim's failure in its own entry of the reply, not as an error of the call.")
+def test_one_bad_claim_does_not_sink_the_others(plugin):
+    """In a batch with a claim that does not exist, that one is refused and a good one is prepared."""
+    good, bad = plugin.claim(), plugin.unknown()
+
+    answer = plugin.prepare(bad, good)
+
+    answer.assert_succeeded(good)
+    assert answer.refusal(bad) != ""
+
+
+@contract(sources.PLUGIN_DOCS, "Succeed for a claim that you have no record of. The kubelet retries until you do.")
+def test_unprepare_of_an_unknown_claim_succeeds(plugin):
+    """Unprepare succeeds for a claim that the driver has never seen."""
+    unknown = plugin.unknown()
+
+    plugin.unprepare(unknown).assert_succeeded(unknown)
+
+
+@contract(sources.PLUGIN_DOCS, "Record at prepare all that unprepare needs. Do not read the claim to unprepare it.")
+def test_unprepare_of_a_deleted_claim_succeeds(plugin):
+    """Unprepare succeeds for a prepared claim whose object is gone, as it is after a pod was force-deleted."""
+    claim = plugin.claim()
+    plugin.prepare(claim).assert_succeeded(claim)
+
+    plugin.delete(claim)
+
+    plugin.unprepare(claim).assert_succeeded(claim)
+
+
+@pytest.mark.recommended
+@contract(sources.PREPARING, "Compare the UID of the claim that you read with the UID in the request.")
+def test_claim_with_the_wrong_uid_is_refused(plugin):
+    """A request with a claim's name but another UID, as for a predecessor of that name, is refused."""
+    claim = plugin.claim()
+    namesake = plugin.unknown(claim.name)
+
+    assert plugin.prepare(namesake).refusal(namesake) != ""
+    plugin.prepare(claim).assert_succeeded(claim)
+
+
+@contract(sources.DEVICES, "Look each allocated device up in your inventory, and fail the claim if one is not there.")
+def test_device_that_the_driver_does_not_have_is_refused(plugin):
+    """A claim that was allocated a device which is not there, as happens when one has just vanished, is refused."""
+    good = plugin.claim()
+    stale = plugin.forged_claim(good, [device._replace(name="no-such-device") for device in good.devices()])
+
+    assert plugin.prepare(stale).refusal(stale) != "", "a device was prepared that the driver never published"
+    plugin.prepare(good).assert_succeeded(good)
+
+
+@contract(sources.GRPC_API, "Copy the pool, device and request of each result from the claim's allocation.")
+def test_reply_matches_the_allocation(plugin):
+    """Each device in the reply is one that was allocated, by pool and name, and is for the request that got it."""
+    claim = plugin.claim()
+
+    replied = plugin.prepare(claim).devices(claim)
+
+    # A driver that has no use for CDI may reply with no device at all.
+    assert {each.device for each in replied} in (claim.devices(), set())
+    assert {request for each in replied for request in each.requests} <= {"main"}
+
+
+@contract(sources.PREPARING, "Return ids of the form vendor.example/class=name. Vendor and class begin with a letter.")
+def test_cdi_ids_are_well_formed(plugin):
+    """Each CDI id in the reply is fully qualified."""
+    claim = plugin.claim()
+
+    cdi_ids = plugin.prepare(claim).cdi_ids(claim)
+
+    assert [each for each in cdi_ids if not is_well_formed(each)] == []
+
+
+@contract(sources.PREPARING, "Before you reply, write a CDI file that defines each id, and only one that does.")
+def test_cdi_ids_resolve(vendor, plugin):
+    """When prepare returns, each CDI id in the reply is defined by a file that the runtime reads."""
+    claim = plugin.claim()
+
+    cdi_ids = plugin.prepare(claim).cdi_ids(claim)
+
+    assert vendor.cdi().unresolved(cdi_ids) == set()
+
+
+@contract(sources.PLUGIN_DOCS, "Serialize the calls for a claim. Pods that share it can cause several at once.")
+def test_concurrent_calls_are_safe(vendor, plugin):
+    """Calls for one claim at the same moment may be refused, but those that succeed agree, and do no damage."""
+    claim = plugin.claim()
+
+    succeeded = [answer for answer in plugin.call(PREPARE, claim, times=AT_ONCE) if not answer.refusal(claim)]
+    afterwards = plugin.prepare(claim)
+
+    assert {tuple(answer.devices(claim)) for answer in succeeded} == {tuple(afterwards.devices(claim))}
+    assert vendor.cdi().unresolved(afterwards.cdi_ids(claim)) == set()
+    assert not all(answer.refusal(claim) for answer in plugin.call(UNPREPARE, claim, times=AT_ONCE))
+    plugin.prepare(claim).assert_succeeded(claim)
+
+
+@pytest.mark.hazardous
+@pytest.mark.recommended
+@contract(sources.PREPARING, "Check every device before you set one up, or undo the work before you return an error.")
+def test_failed_prepare_leaves_nothing(vendor, plugin):
+    """A prepare that fails on its second device leaves no CDI file, and does not keep the first from another claim."""
+    good, before = plugin.claim(), vendor.cdi()
+    (device,) = good.devices()
+    half_good = plugin.forged_claim(good, [device, device._replace(name="no-such-device")])
+
+    assert plugin.prepare(half_good).refusal(half_good) != "", "the prepare did not fail, though a device is missing"
+
+    assert vendor.cdi().files_of(half_good.uid, [], since=before) == set()
+    plugin.prepare(good).assert_succeeded(good)

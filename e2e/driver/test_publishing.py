@@ -1,0 +1,108 @@
+"""How a driver makes itself and its devices known."""
+
+from collections import Counter
+
+import pytest
+
+from dra_conformance.testing import UNPREPARE, until
+from dra_conformance.testing.vendor import sources
+
+pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+
+contract = pytest.mark.contract
+
+WATCH_THE_SLICES = "Watch your ResourceSlices, and create again any that is deleted. The kubelet does delete them."
+
+
+@contract(sources.REGISTRATION, "Have GetInfo give the type DRAPlugin, and only versions that the endpoint serves.")
+def test_it_serves_every_version_that_it_announces(vendor, plugin):
+    """The driver registers as a DRA plugin, and its endpoint serves each version of the service that it announces."""
+    assert vendor.introduction["type"] == "DRAPlugin"
+
+    for service in plugin.services():
+        (answer,) = plugin.call(UNPREPARE, service=service)
+
+        assert not answer.error.startswith(("UNIMPLEMENTED", "UNAVAILABLE")), f"{service} is announced: {answer.error}"
+
+
+@contract(sources.SLICE_API, "Set pool.resourceSliceCount in every slice to the number of slices of that generation.")
+def test_pools_are_complete(vendor):
+    """Each pool has as many slices of its newest generation as each of them says."""
+
+    def incomplete():
+        said = {name: [each["spec"]["pool"]["resourceSliceCount"] for each in p] for name, p in vendor.pools().items()}
+        return [f"{name} has {len(n)} slices, which say {n}" for name, n in said.items() if set(n) != {len(n)}]
+
+    until("every pool to be complete", incomplete, lambda found: not found, deadline=15)
+
+
+@contract(sources.DEVICES, "Give each device a name that is unique across all the slices of its pool.")
+def test_device_names_are_unique_in_their_pool(vendor):
+    """No two devices of a pool have the same name, in one slice or in several."""
+    names = Counter(
+        (pool, device["name"])
+        for pool, slices in vendor.pools().items()
+        for each in slices
+        for device in each["spec"].get("devices") or []
+    )
+
+    assert len(names) > 0
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.hazardous
+@pytest.mark.recommended
+@contract(sources.PUBLISHING, "Derive names from the hardware. An allocation goes on naming a device after a restart.")
+def test_device_names_are_the_same_after_a_restart(vendor):
+    """A restarted driver publishes its devices under the same pool and device names."""
+    before, old = vendor.devices(), vendor.local_slices()
+
+    vendor.restart()
+    vendor.delete_slices(old)  # Or the test might read what the old instance published.
+
+    until("the same devices as before", vendor.devices, before.__eq__)
+
+
+@contract(sources.PUBLISHING, "Set spec.nodeName to the name of the Node, from the downward API, not to a host name.")
+def test_slices_name_the_nodes_on_which_the_driver_runs(vendor):
+    """A slice that is tied to a node names one on which the driver has a pod, so that its devices can be prepared."""
+    named = {each["spec"]["nodeName"] for each in vendor.slices() if "nodeName" in each["spec"]}
+
+    assert named - vendor.pods.nodes() == set()
+
+
+@pytest.mark.recommended
+@contract(sources.PUBLISHING, "Give each slice an owner reference to its Node, so that it goes when the node does.")
+def test_slices_are_owned_by_their_node(vendor, cluster):
+    """A slice that is tied to a node is owned by that Node."""
+    node = cluster.api.get(f"/api/v1/nodes/{vendor.node}")["metadata"]["uid"]
+
+    owners = {
+        each["metadata"]["name"]: [owner["uid"] for owner in each["metadata"].get("ownerReferences", [])]
+        for each in vendor.local_slices()
+    }
+
+    assert [name for name, uids in owners.items() if node not in uids] == []
+
+
+@pytest.mark.hazardous
+@contract(sources.PUBLISHING, WATCH_THE_SLICES)
+def test_deleted_slices_come_back(vendor):
+    """When its slices are deleted, the driver publishes the same devices again."""
+    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
+
+    vendor.delete_slices(old)
+
+    vendor.wait_republished(old, devices)
+
+
+@pytest.mark.disruptive
+@contract(sources.PUBLISHING, WATCH_THE_SLICES)
+def test_slices_come_back_after_a_kubelet_restart(vendor, workload, cluster):
+    """A kubelet that starts deletes its node's slices. The driver publishes them again, and a device then works."""
+    devices, old = vendor.devices(), vendor.local_slices()
+
+    cluster.restart_kubelet(vendor.node)
+
+    vendor.wait_republished(old, devices)
+    workload.assert_device_works(workload.run("user", workload.claim()))

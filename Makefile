@@ -1,6 +1,8 @@
+# make install                                             put the dra-conformance command into .venv/bin
 # make e2e [LANE=name] [KUBERNETES=1.33.4] [ARGS="..."]    set up everything and run a lane
 # make gate [KUBERNETES=1.33.4] [ARGS="..."]               run every release lane that applies, for one verdict
 # make test                                                set up everything and run the project's own tests
+# make defects                                             show that the driver lane catches each defect of a driver
 # make lint                                                ruff and mypy
 # make docs                                                write the catalogue and the schema anew
 # make lock                                                pin what is downloaded anew (needs uv)
@@ -16,7 +18,9 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: e2e gate test lint docs lock
+.PHONY: install e2e gate test defects lint docs lock
+
+install: $(INSTALLED)
 
 e2e: $(INSTALLED)
 	@exec $(BIN)/dra-conformance run "--lane=$${LANE:-default}" $(VERSION_ARGUMENT) $(ARGS)
@@ -25,7 +29,10 @@ gate: $(INSTALLED)
 	@exec $(BIN)/dra-conformance gate --run $(VERSION_ARGUMENT) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --quiet tests $(ARGS)
+	$(BIN)/pytest --quiet tests --ignore=tests/on_clusters $(ARGS)
+
+defects: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/on_clusters/test_defects.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -24,14 +24,14 @@ def dra_off(ns, driver, cluster):
     def off_in(*components):
         claim = ns.create_claim(driver.device_class, name="resident")
         resident = ns.run_pod("resident", [claim])
-        containers, status, devices = resident.running_containers(), claim.get()["status"], claim.devices()
+        containers, status, devices = resident.running_containers(), claim.status(), claim.devices()
 
         with cluster.gate_off(DRA, components):
             yield
             assert (resident.running_containers(), resident.devices_now()) == (containers, devices)
 
         assert (resident.running_containers(), resident.devices_now()) == (containers, devices)
-        assert claim.get()["status"] == status
+        assert claim.status() == status
         assert UNPREPARE not in driver.history(claim).methods()
 
         template = ns.create_template(driver.device_class, name="fresh")

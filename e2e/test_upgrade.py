@@ -27,11 +27,11 @@ def test_allocations_and_reservations_are_unchanged(ns, driver, other_driver, tr
     """No step changes the status of a claim in use, or generates a second claim for its pod."""
     named, template = ns.create_claim(driver.request(count=2)), ns.create_template(other_driver.device_class)
     pods = [ns.run_pod("first", [named, template]), ns.run_pod("second", [named])]
-    before = {claim.uid: claim.get()["status"] for claim in ns.claims()}
+    before = {claim.uid: claim.status() for claim in ns.claims()}
     assert (len(before), named.reserved_for()) == (2, {pod.uid for pod in pods})
 
     for step in trip:
-        assert {claim.uid: claim.get()["status"] for claim in ns.claims()} == before, step
+        assert {claim.uid: claim.status() for claim in ns.claims()} == before, step
 
 
 @pytest.mark.upstream("U164", "U165")

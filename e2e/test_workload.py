@@ -216,19 +216,19 @@ def test_groups_claim_survives_the_gate_going_off_and_on(ns, template, group, cl
     """While the gate is off, members run on or can be deleted, and the claim is unchanged. Then a new one shares it."""
     staying, leaving = (ns.run_pod(name, [template], group=group) for name in ("staying", "leaving"))
     claim, containers = group.claim(template), staying.running_containers()
-    status = claim.get()["status"]
+    status = claim.status()
 
     with cluster.gate_off(GATE):
         leaving.delete()
 
         assert (staying.running_containers(), staying.devices_now()) == (containers, claim.devices())
-        assert claim.get()["status"] == status
+        assert claim.status() == status
 
     late = ns.run_pod("late", [template], group=group)
 
     assert late.devices() == claim.devices()
     assert [each.uid for each in ns.claims()] == [claim.uid]
-    assert (claim.get()["status"], staying.running_containers()) == (status, containers)
+    assert (claim.status(), staying.running_containers()) == (status, containers)
 
 
 @pytest.mark.disruptive

@@ -37,8 +37,9 @@ def test_every_claim_of_a_batch_is_answered(plugin):
     claims = plugin.claims(most=2)
     with_unknown = [*claims, plugin.unknown()]
 
-    assert plugin.prepare(*claims).answered() == {claim.uid for claim in claims}
-    assert plugin.unprepare(*with_unknown).answered() == {claim.uid for claim in with_unknown}
+    assert plugin.prepare(*claims).answered() == {claim.uid for claim in claims}, "prepare did not answer exactly"
+    answered = plugin.unprepare(*with_unknown).answered()
+    assert answered == {claim.uid for claim in with_unknown}, "unprepare did not answer exactly"
 
 
 @pytest.mark.recommended
@@ -79,7 +80,7 @@ def test_claim_with_the_wrong_uid_is_refused(plugin):
     claim = plugin.claim()
     namesake = plugin.unknown(claim.name)
 
-    assert plugin.prepare(namesake).refusal(namesake) != ""
+    assert plugin.prepare(namesake).refusal(namesake) != "", "a claim was prepared under another UID"
     plugin.prepare(claim).assert_succeeded(claim)
 
 
@@ -112,7 +113,7 @@ def test_cdi_ids_are_well_formed(plugin):
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
 
-    assert [each for each in cdi_ids if not is_well_formed(each)] == []
+    assert [each for each in cdi_ids if not is_well_formed(each)] == [], "CDI ids are not fully qualified"
 
 
 @contract(sources.PREPARING, "Before you reply, write a CDI file that defines each id, and only one that does.")
@@ -133,7 +134,8 @@ def test_concurrent_calls_are_safe(vendor, plugin):
     succeeded = [answer for answer in plugin.call(PREPARE, claim, times=AT_ONCE) if not answer.refusal(claim)]
     afterwards = plugin.prepare(claim)
 
-    assert {tuple(answer.devices(claim)) for answer in succeeded} == {tuple(afterwards.devices(claim))}
+    replies = {tuple(answer.devices(claim)) for answer in succeeded}
+    assert replies == {tuple(afterwards.devices(claim))}, "concurrent prepares gave different replies, or none"
     assert vendor.cdi().unresolved(afterwards.cdi_ids(claim)) == set()
     assert not all(answer.refusal(claim) for answer in plugin.call(UNPREPARE, claim, times=AT_ONCE))
     plugin.prepare(claim).assert_succeeded(claim)

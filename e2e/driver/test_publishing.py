@@ -82,7 +82,9 @@ def test_slices_are_owned_by_their_node(vendor, cluster):
         for each in vendor.local_slices()
     }
 
-    assert [name for name, uids in owners.items() if node not in uids] == []
+    assert [name for name, uids in owners.items() if node not in uids] == [], (
+        "slices have no owner reference to their Node"
+    )
 
 
 @pytest.mark.hazardous

@@ -1,0 +1,52 @@
+"""Made-up reports, for tests of what reads them. None is a conformance result."""
+
+from dra_conformance.lanes.files import load_lane
+from dra_conformance.releases.version import COMPONENTS, Version
+from dra_conformance.results.declaration import Declaration
+from dra_conformance.results.outcome import result_of
+from dra_conformance.results.plan import Subject, plan
+from dra_conformance.results.report import Candidate, Program, Report
+from dra_conformance.results.verdict import verdict_of
+
+
+def declaration(**fields):
+    return Declaration(**{"id": "e2e/test_x.py::test_y", "area": "claims", "rule": "A rule.", "source": "x:1"} | fields)
+
+
+def planned(lane, version, catalogue, **subject):
+    versions = dict.fromkeys(COMPONENTS, Version.parse(version))
+    return plan(load_lane(lane), Subject(versions, **subject), catalogue)
+
+
+def passing_report(lane, catalogue, version="v1.34.3", on_kind=True):
+    tests = []
+    for each in planned(lane, version, catalogue, on_kind=on_kind):
+        tests += [result_of(test, each.spec.name, "passed") for test in each.required]
+        tests += [result_of(test, each.spec.name, "not-applicable", why) for test, why in each.not_applicable]
+    for test in tests:
+        test.lane, test.seconds = load_lane(lane).name, 1.0
+    programs = {name: Program(version=version, sha256="0" * 64) for name in COMPONENTS}
+    return Report(
+        verdict="pass",
+        lane=load_lane(lane).name,
+        lane_sha256=load_lane(lane).sha256,
+        arguments=["--lane", str(lane)],
+        candidate=Candidate(version=version, source="packages" if on_kind else "existing cluster", programs=programs),
+        tests=tests,
+    )
+
+
+def with_outcome(report, outcome, position=0, **fields):
+    """A copy in which one test that passed has another outcome."""
+    copy = report.model_copy(deep=True)
+    test = [test for test in copy.tests if test.outcome == "passed"][position]
+    for name, value in {"outcome": outcome, **fields}.items():
+        setattr(test, name, value)
+    copy.verdict = verdict_of(copy)
+    return copy
+
+
+def saved(report, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.json").write_text(report.model_dump_json())
+    return folder / "report.json"

@@ -1,0 +1,81 @@
+"""Our objects against the models of the `kubernetes` client, which are those of 1.37."""
+
+import pytest
+from kubernetes import client
+
+from dra_conformance.builders import pods, resource_api
+from dra_conformance.builders.model import Allocated, Config, Device, DeviceClass, DeviceSpec, Request, Wishes
+from dra_conformance.releases import apis
+from dra_conformance.releases.version import Version
+from dra_conformance.testing import Template
+
+CLASS = DeviceClass("fast", "d.dra.test")
+CONFIG = [Config("d.dra.test", {"a": "b"}, ["main"])]
+WISHES = Wishes([Request("main", CLASS, 2, ["true"])], CONFIG)
+NODE = {"metadata": {"name": "n", "uid": "u"}}
+RESULTS = [Allocated("main", Device("d.dra.test", "n", "dev-0"))]
+ENTRIES = [Template("gen"), pods.Entry("named", "resourceClaimName", "claim")]
+
+
+def assert_fits(model, body):
+    """Validation alone would accept a key in snake case, so the object must also come out as it went in."""
+    assert client.ApiClient().sanitize_for_serialization(getattr(client, model).model_validate(body)) == body
+
+
+def objects(version):
+    api = resource_api(version)
+    return {
+        "DeviceClass": api.device_class(CLASS, [Config("d.dra.test", {"a": "b"})], ["true"], "ns")[-1],
+        "ResourceClaim": api.claim("c", WISHES)[-1] | {"status": api.allocation_status(RESULTS, "n")},
+        "ResourceClaimTemplate": api.template("t", WISHES)[-1],
+        "ResourceSlice": api.slice("s", "d.dra.test", NODE, [DeviceSpec("dev-0", {"n": 1, "s": "x", "b": True})]),
+    }
+
+
+@pytest.mark.parametrize("version", apis.resource_versions(Version(37, 0)))
+def test_resource_objects_fit_the_models(version):
+    for kind, body in objects(version).items():
+        model = f"{version.capitalize()}{kind}"
+        assert_fits("ResourceV1ResourceClaim" if model == "V1ResourceClaim" else model, body)
+
+
+def test_the_models_do_refuse_another_versions_shape():
+    with pytest.raises(ValueError, match="deviceClassName"):
+        assert_fits("ResourceV1ResourceClaim", objects("v1beta1")["ResourceClaim"])
+
+
+@pytest.mark.parametrize("version", apis.pod_group_versions(Version(37, 0)))
+@pytest.mark.parametrize("min_count", [None, 3], ids=["basic", "gang"])
+def test_pod_groups_fit_the_models(version, min_count):
+    assert_fits(f"{version.capitalize()}PodGroup", pods.pod_group(version, "group", ENTRIES, min_count))
+
+
+def test_a_member_pod_fits_the_model():
+    containers = [
+        pods.Container(role, [ENTRIES[1]._replace(request="main")], role) for role in ("init", "sidecar", "main")
+    ]
+    body = pods.pod("p", ENTRIES, containers, "image", nested=False)
+    body["spec"] |= pods.membership("group") | pods.Placement("image", ["n"], has_pull_secret=True).fields()
+
+    assert_fits("V1Pod", body)
+
+
+@pytest.mark.parametrize("version", ["v1alpha3", "v1beta1", "v1beta2"])
+def test_content_is_the_same_in_every_version(version):
+    content = {kind: resource_api(version).content(body) for kind, body in objects(version).items()}
+
+    assert content == {kind: resource_api("v1").content(body) for kind, body in objects("v1").items()}
+
+
+@pytest.mark.parametrize("version", ["v1alpha2", "v1alpha3", "v1"])
+@pytest.mark.parametrize("classic", [True, False])
+def test_an_allocation_reads_back_as_it_was_written(version, classic):
+    api = resource_api(version, classic=classic)
+
+    assert api.allocated({"status": api.allocation_status(RESULTS, "n")}) == RESULTS
+
+
+def test_a_class_always_selects_its_own_driver():
+    selectors = resource_api("v1").device_class(CLASS, [], [], "ns")[-1]["spec"]["selectors"]
+
+    assert selectors == [{"cel": {"expression": 'device.driver == "d.dra.test"'}}]

@@ -1,0 +1,24 @@
+import re
+
+import pytest
+
+from dra_conformance.base.paths import data_root
+from dra_conformance.reports.catalogue import as_markdown
+from dra_conformance.reports.schema import schema
+
+PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]
+
+
+def test_generated_files_are_current(catalogue):
+    assert (data_root() / "docs/catalogue.md").read_text() == as_markdown(catalogue) + "\n", "run `make docs`"
+    assert (data_root() / "docs/report.schema.json").read_text() == schema() + "\n", "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_project_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

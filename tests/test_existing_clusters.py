@@ -1,0 +1,130 @@
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import yaml
+
+from dra_conformance.base.errors import HarnessError, UsageError
+from dra_conformance.builders.objects import RUN_LABEL
+from dra_conformance.builders.pods import Placement
+from dra_conformance.cluster import existing
+from dra_conformance.deploy import heartbeat, hub
+
+
+@pytest.fixture
+def server():
+    """It answers every request with the credentials that it was sent."""
+
+    class Echo(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(200)
+            self.end_headers()
+            self.wfile.write(self.headers.get("Authorization", "").encode())
+
+    with HTTPServer(("127.0.0.1", 0), Echo) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+@pytest.fixture
+def kubeconfig(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    (folder := tmp_path / "elsewhere").mkdir()
+    (folder / "token").write_text("from-file")
+    credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    (folder / "login").write_text(f"#!/bin/sh\necho '{json.dumps(credential | {'status': {'token': 'from-plugin'}})}'")
+    (folder / "login").chmod(0o755)
+    plugin = {"apiVersion": credential["apiVersion"], "interactiveMode": "Never"}
+    users = {
+        "inline": {"token": "inline"},
+        "file": {"tokenFile": "token"},
+        "plugin": {"exec": plugin | {"command": "./login"}},
+        "broken": {"exec": plugin | {"command": sys.executable, "args": ["-c", "exit('please log in')"]}},
+    }
+    config = {
+        "current-context": "inline",
+        "clusters": [{"name": "only", "cluster": {"server": server}}],
+        "users": [{"name": name, "user": user} for name, user in users.items()],
+        "contexts": [{"name": name, "context": {"cluster": "only", "user": name}} for name in users],
+    }
+    (folder / "config").write_text("\ufeff" + yaml.safe_dump(config), newline="\r\n")
+    return folder / "config"
+
+
+@pytest.mark.parametrize(("context", "token"), [(None, "inline"), ("file", "from-file"), ("plugin", "from-plugin")])
+def test_each_context_brings_its_own_credentials(kubeconfig, context, token):
+    before = kubeconfig.read_bytes()
+
+    api, name = existing.connect(kubeconfig, context)
+
+    assert (api.text("/"), name) == (f"Bearer {token}", context or "inline")
+    assert kubeconfig.read_bytes() == before
+
+
+@pytest.mark.parametrize(("context", "complaint"), [("plugn", "did you mean 'plugin'"), ("broken", "please log in")])
+def test_a_context_that_cannot_be_used_says_why(kubeconfig, context, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        existing.connect(kubeconfig, context)
+
+
+def test_a_broken_kubeconfig_is_never_quoted(tmp_path):
+    (tmp_path / "config").write_text("users:\n- token: secret: [\n")
+
+    with pytest.raises(UsageError, match="not valid YAML, at line 2") as caught:
+        existing.connect(tmp_path / "config", None)
+
+    assert "secret" not in str(caught.value)
+
+
+class Lists:
+    """Gives one list after another, and then the last for ever."""
+
+    def __init__(self, *lists):
+        self._lists = list(lists)
+
+    def items(self, path, **query):
+        return self._lists.pop(0) if len(self._lists) > 1 else self._lists[0]
+
+
+def node(name, taints=(), ready="True", system="linux"):
+    info = {"operatingSystem": system, "kubeletVersion": "v1.34.3", "architecture": "amd64"}
+    status = {"nodeInfo": info, "conditions": [{"type": "Ready", "status": ready}]}
+    return {"metadata": {"name": name}, "spec": {"taints": list(taints)}, "status": status}
+
+
+@pytest.mark.parametrize(("tolerated", "usable"), [("gpu=other", []), ("gpu", ["a"]), ("gpu=yes:NoSchedule", ["a"])])
+def test_only_ready_linux_nodes_whose_taints_are_tolerated_are_used(tolerated, usable):
+    tainted = node("a", [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}])
+    api = Lists([tainted, node("down", ready="False"), node("windows", system="windows"), node("plain")])
+
+    found = existing.usable_nodes(api, None, [existing.toleration(tolerated)])
+
+    assert [each["metadata"]["name"] for each in found] == [*usable, "plain"]
+
+
+def test_with_no_usable_node_the_reasons_are_given():
+    with pytest.raises(HarnessError, match="tainted gpu:NoSchedule"):
+        existing.usable_nodes(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
+
+
+def test_only_a_run_whose_heartbeat_stands_still_is_dead():
+    def beats(**counts):
+        annotated = {run: {"dra-conformance/heartbeat": count} if count else {} for run, count in counts.items()}
+        return [{"metadata": {"labels": {RUN_LABEL: run}, "annotations": annotated[run]}} for run in counts]
+
+    api = Lists(beats(dead="7", live="7", starting=None, ending="3"), beats(dead="7", live="8", starting="0", new="0"))
+
+    assert heartbeat.dead_runs(api, silence=0.01) == ["dead"]
+
+
+def test_all_that_is_deployed_has_the_runs_label_and_paths_stay_text():
+    path = '/data/kubelet", privileged: [$x'
+
+    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(path), classic=True, inspects=False)
+
+    assert {body["metadata"]["labels"][RUN_LABEL] for body in bodies} == {"r1"}
+    pod = bodies[-1]["spec"]["template"]["spec"]
+    assert (pod["volumes"][0]["hostPath"]["path"], pod["hostPID"]) == (f"{path}/plugins", False)

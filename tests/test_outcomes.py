@@ -1,0 +1,89 @@
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dra_conformance.base.paths import data_root
+from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.results.outcome import Findings, decide, result_of
+from dra_conformance.results.report import ClusterRecord, Outcome, Report
+from dra_conformance.results.verdict import verdict_of
+from samples import declaration, planned
+
+BUG = known_bugs()["bystander-unprepares"]
+AS_LISTED = "the claim was unprepared for a pod that never used it"
+CONSEQUENCE = "claim c was unprepared while a container had its device open"
+
+
+@pytest.mark.parametrize(
+    ("findings", "bugs", "outcome"),
+    [
+        (Findings(), [], "passed"),
+        (Findings([AS_LISTED]), [], "failed"),
+        (Findings([AS_LISTED]), [BUG], "known-bug"),
+        (Findings([AS_LISTED, CONSEQUENCE]), [BUG], "known-bug"),
+        (Findings([CONSEQUENCE]), [BUG], "failed"),
+        (Findings([AS_LISTED, "the kubelet restarted by itself"]), [BUG], "failed"),
+        (Findings([AS_LISTED], ["the history is lost"]), [BUG], "error"),
+        (Findings(["wrong"], ["the history is thin"]), [], "failed"),
+        (Findings(skipped="for want of access"), [], "skipped"),
+    ],
+)
+def test_a_known_bug_excuses_only_the_failure_that_it_lists(findings, bugs, outcome):
+    assert decide(declaration(), "main", findings, bugs, strict=False).outcome == outcome
+
+
+def test_strict_counts_a_known_bug_as_a_failure():
+    assert decide(declaration(), "main", Findings([AS_LISTED]), [BUG], strict=True).outcome == "failed"
+
+
+def test_a_pass_in_spite_of_a_bug_is_a_pass_with_a_stale_entry():
+    result = decide(declaration(), "main", Findings(), [BUG], strict=False)
+
+    assert (result.outcome, result.stale_bugs) == ("passed", [BUG.link])
+
+
+def test_an_unmet_recommendation_is_a_warning_that_says_what_to_change():
+    test = declaration(traits=["recommended"], advice="Do it.", references=["https://example.test/rule"])
+
+    result = decide(test, "main", Findings(["wrong"]), [], strict=True)
+
+    assert result.outcome == "warning"
+    assert "What to change: Do it.\nKubernetes recommends this: https://example.test/rule" in result.message
+
+
+@pytest.mark.parametrize(
+    ("version", "affected"),
+    [("1.33.4", False), ("1.34.0", True), ("1.34.1", True), ("1.34.2", False), ("1.35.0", False)],
+)
+def test_a_bug_ends_at_its_first_fixed_patch(version, affected):
+    assert known_bugs()["idle-connection-deadlock"].affects(planned("default", version, [])[0].spec) == affected
+
+
+def test_every_known_bug_has_a_test_and_a_link_that_leads_somewhere(catalogue):
+    headings = (data_root() / "docs/known-bugs.md").read_text().lower().replace(" ", "-")
+
+    assert {name for test in catalogue for name in test.known_bugs} == set(known_bugs())
+    for bug in known_bugs().values():
+        assert bug.link.startswith("https://github.com/kubernetes/") or f"#-{bug.link.partition('#')[2]}\n" in headings
+
+
+@given(st.lists(st.sampled_from(get_args(Outcome)), max_size=5), st.booleans(), st.booleans())
+def test_the_verdict_is_never_better_than_the_evidence(outcomes, problem, mismatch):
+    report = Report(
+        verdict="pass",
+        lane="x",
+        tests=[result_of(declaration(), "main", outcome) for outcome in outcomes],
+        problems=["interrupted"] * problem,
+        clusters=[ClusterRecord(name="main", provider="kind", mismatches=["a gate is off"] * mismatch)],
+    )
+    nothing_ran = set(outcomes) <= {"skipped", "not-applicable"}
+
+    verdict = verdict_of(report)
+
+    assert (verdict == "fail") == (mismatch or "failed" in outcomes)
+    assert (verdict == "pass") == (
+        not (mismatch or problem or nothing_ran or {"failed", "error", "skipped"} & set(outcomes))
+    )
+    assert verdict != "partial" or not (problem or nothing_ran or "error" in outcomes)

@@ -1,0 +1,156 @@
+import json
+import shlex
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+
+from dra_conformance.base.paths import data_root
+from dra_conformance.history.record import Moment
+from dra_conformance.reports import markdown, terminal, text
+from dra_conformance.reports.artifacts import Artifacts
+from dra_conformance.reports.junit import junit
+from dra_conformance.reports.page import draw, page
+from dra_conformance.reports.stored import load_report
+from samples import passing_report, saved, with_outcome
+
+HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
+RELEASED = sorted(Path(__file__).with_name("released").glob("report-*.json"))
+
+
+@pytest.fixture
+def good(catalogue):
+    return passing_report("default", catalogue)
+
+
+@pytest.fixture
+def hostile(good):
+    timeline = [Moment(10, "event", HOSTILE, HOSTILE), Moment(11, "driver", "driver d", "NodePrepareResources(c)", 14)]
+    report = with_outcome(good, "failed", id=HOSTILE, message=HOSTILE, rule=HOSTILE, timeline=timeline)
+    report.problems, report.arguments = [HOSTILE], ["--lane", HOSTILE]
+    return report
+
+
+def test_the_page_keeps_text_as_text_and_fetches_nothing(hostile):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+
+    parser.feed(page(hostile))
+
+    assert not {tag for tag, _ in tags} & {"script", "img", "iframe", "a"}
+    assert [each.get("src") or each["href"] for _, each in tags if {"src", "href"} & set(each)] == ["data:,"]
+    assert text.printable(HOSTILE) in [each.get("title") for _, each in tags]
+
+
+def test_the_timeline_has_a_track_for_each_pod_and_kind_of_call():
+    drawing = draw([Moment(10, "driver", "driver d", "Prepare(c): ok", 15), Moment(20, "event", "pod p", "Started")])
+
+    assert {name: [(m.left, m.width) for m in marks] for name, marks in drawing.tracks.items()} == {
+        "pod p": [(100, 0)],
+        "driver d: Prepare": [(0, 50)],
+    }
+
+
+def test_markdown_keeps_text_as_text(hostile):
+    outside_blocks = "".join(markdown.summary(hostile).split("````")[::2])
+
+    assert [sign for sign in ("<script", "![", "@all", "\n# ", "http:", "\x1b") if sign in outside_blocks] == []
+
+
+def test_junit_is_well_formed_and_counts_right(hostile):
+    suite = ElementTree.fromstring(junit(hostile))[0]
+
+    assert (suite.get("failures"), suite.get("errors"), int(suite.get("tests"))) == ("1", "1", len(hostile.tests) + 1)
+
+
+def test_the_summary_ends_in_the_rerun_command_and_the_verdict(good, hostile):
+    failed = with_outcome(good, "failed", id="e2e/test_x.py::test_y[a b]")
+
+    *_, rerun, verdict = terminal.summary(failed, Path("out")).splitlines()
+
+    assert shlex.split(rerun) == ["Rerun:", "dra-conformance", "run", "--lane", "default", "e2e/test_x.py::test_y[a b]"]
+    assert verdict.startswith("Verdict: FAIL (lane default on v1.34.3: ")
+    assert "\x1b" not in terminal.summary(hostile, Path("out"))
+
+
+def test_the_step_summary_is_added_to(good, tmp_path, monkeypatch):
+    (file := tmp_path / "step.md").write_text("earlier\n")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(file))
+
+    Artifacts(tmp_path, "default").announce(good)
+
+    assert file.read_text().startswith("earlier\n## DRA conformance: PASS")
+
+
+def test_only_our_own_files_are_removed_from_the_artifacts_folder(tmp_path):
+    (tmp_path / "allure-results").mkdir()
+    for name in ("junit_theirs.xml", "allure-results/1-result.json", "allure-results/categories.json"):
+        (tmp_path / name).touch()
+
+    Artifacts(tmp_path, "default").begin()
+
+    assert {file.name for file in tmp_path.rglob("*.*")} == {"junit_theirs.xml", "categories.json"}
+
+
+def test_reports_match_the_published_schema(hostile):
+    schema = json.loads((data_root() / "docs/report.schema.json").read_text())
+    written = json.loads(hostile.model_dump_json())
+
+    for document in (written, *(json.loads(file.read_text()) for file in RELEASED)):
+        jsonschema.validate(document, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(written | {"verdict": "fine"}, schema)
+
+
+def test_a_report_of_each_released_format_opens_whole():
+    def within(old, new):
+        if isinstance(old, dict):
+            return all(key in new and within(value, new[key]) for key, value in old.items())
+        if isinstance(old, list):
+            return len(old) == len(new) and all(map(within, old, new))
+        return old == new
+
+    assert [within(json.loads(f.read_text()), json.loads(load_report(f).model_dump_json())) for f in RELEASED] == [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("{", "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("[]", "not a report"),
+        ('{"schema": 2}', "has schema 2"),
+        ('{"schema": 1, "lane": "x", "verdict": "fine"}', "verdict: Input should be"),
+    ],
+    ids=["cut", "deep", "list", "newer", "wrong"],
+)
+def test_a_bad_report_is_a_usage_error(command, tmp_path, content, complaint):
+    (tmp_path / "report.json").write_text(content)
+
+    status, printed = command("gate", "report.json")
+
+    assert (status, f"report.json: {complaint}" in printed) == (2, True)
+
+
+def test_compare_shows_programs_and_outcomes_that_changed(command, good, tmp_path):
+    patched = with_outcome(good, "failed", message="it broke\nat length")
+    patched.candidate.programs["kubelet"].sha256 = "f" * 64
+    before, after = saved(good, tmp_path / "a"), saved(patched, tmp_path / "b")
+
+    status, printed = command("compare", before, after.parent)
+
+    assert status == 1
+    assert "kubelet: v1.34.3 000000000000 -> v1.34.3 ffffffffffff\n" in printed
+    assert f"Worse: {good.tests[0].id} on main: passed -> failed\n    it broke\n1 worse, 0 better" in printed
+    assert command("compare", after, before)[0] == command("compare", before, before)[0] == 0
+
+
+def test_the_table_has_a_column_for_each_version(command, catalogue, tmp_path):
+    files = [saved(passing_report("default", catalogue, v), tmp_path / v) for v in ("v1.30.3", "v1.34.3")]
+
+    lines = command("compare", "--table", *files)[1].splitlines()
+
+    assert lines[0] == "| Area | Rule | 1.30.3 | 1.34.3 |"
+    assert {line.split(" | ", 2)[2] for line in lines[2:]} == {"yes | yes |", "- | yes |", "yes | - |"}

@@ -1,5 +1,7 @@
 """Claims that the pods of a PodGroup share (KEP-5729)."""
 
+from functools import partial
+
 import pytest
 
 from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, throughout, until
@@ -134,11 +136,13 @@ def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns, driver):
         pytest.param(3, id="later", marks=pytest.mark.versions(since="1.37")),
     ],
 )
-def test_gang_binds_nothing_below_its_minimum(ns, template, min_count):
+def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
     """No member is bound and nothing is allocated until there are `minCount` members. Then all run on one claim."""
     gang = ns.create_group([template], min_count=min_count)
     claim = gang.claim(template)
-    members = [ns.create_pod(f"member-{number}", [template], group=gang) for number in range(min_count - 1)]
+    # Given a choice, 1.36 may bind a member to a node that lacks the device (kubernetes/kubernetes issue 140087).
+    create_member = partial(ns.create_pod, claims=[template], only_on=driver.node, group=gang)
+    members = [create_member(f"member-{number}") for number in range(min_count - 1)]
     assert [pod.claim(template).uid for pod in members] == [claim.uid] * len(members)
     run_bystander(ns)
 
@@ -149,7 +153,7 @@ def test_gang_binds_nothing_below_its_minimum(ns, template, min_count):
         seconds=3,
     )
 
-    members.append(ns.create_pod("last", [template], group=gang))
+    members.append(create_member("last"))
     for pod in members:
         pod.wait_running()
 
@@ -211,14 +215,40 @@ def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, clust
 
 
 @pytest.mark.disruptive
+def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver, cluster):
+    """While the gate is off, members run on or can be deleted, and the group keeps the claim. Then a new one joins."""
+    claim = ns.create_claim(driver.device_class)
+    group = ns.create_group([claim])
+    staying, leaving = (ns.run_pod(name, [claim], group=group) for name in ("staying", "leaving"))
+    containers, devices = staying.running_containers(), claim.devices()
+
+    with cluster.gate_off(GATE):
+        leaving.delete()
+
+        assert (staying.running_containers(), staying.devices_now()) == (containers, devices)
+        assert group.reservation in claim.reservations()
+
+    late = ns.run_pod("late", [claim], group=group)
+
+    assert late.devices() == claim.devices() == devices
+    assert claim.reserved_for() - {staying.uid} == {group.uid}
+    assert staying.running_containers() == containers
+    assert UNPREPARE not in driver.history(claim).methods()
+
+
+# Without the gate, the controller manager of 1.36 generates a claim for each member, even for one that is running.
+@pytest.mark.disruptive
+@pytest.mark.versions(since="1.37", of="control plane")
 @pytest.mark.upstream("U173", "U174")
-def test_groups_claim_survives_the_gate_going_off_and_on(ns, template, group, cluster):
+def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, template, group, cluster):
     """While the gate is off, members run on or can be deleted, and the claim is unchanged. Then a new one shares it."""
     staying, leaving = (ns.run_pod(name, [template], group=group) for name in ("staying", "leaving"))
     claim, containers = group.claim(template), staying.running_containers()
     status = claim.status()
 
     with cluster.gate_off(GATE):
+        assert [each.name for each in ns.claims()] == [claim.name]
+
         leaving.delete()
 
         assert (staying.running_containers(), staying.devices_now()) == (containers, claim.devices())

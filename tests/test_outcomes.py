@@ -44,6 +44,12 @@ def test_a_pass_in_spite_of_a_bug_is_a_pass_with_a_stale_entry():
     assert (result.outcome, result.stale_bugs) == ("passed", [BUG.link])
 
 
+def test_an_entry_that_no_test_provokes_is_never_stale():
+    result = decide(declaration(), "main", Findings(), [known_bugs()["idle-connection-deadlock"]], strict=False)
+
+    assert (result.outcome, result.stale_bugs) == ("passed", [])
+
+
 def test_an_unmet_recommendation_is_a_warning_that_says_what_to_change():
     test = declaration(traits=["recommended"], advice="Do it.", references=["https://example.test/rule"])
 

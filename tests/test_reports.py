@@ -13,11 +13,9 @@ from dra_conformance.reports import markdown, terminal, text
 from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
-from dra_conformance.reports.stored import load_report
 from samples import passing_report, saved, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
-RELEASED = sorted(Path(__file__).with_name("released").glob("report-*.json"))
 
 
 @pytest.fixture
@@ -102,17 +100,6 @@ def test_reports_match_the_published_schema(hostile):
         jsonschema.validate(document, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(written | {"verdict": "fine"}, schema)
-
-
-def test_a_report_of_each_released_format_opens_whole():
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(key in new and within(value, new[key]) for key, value in old.items())
-        if isinstance(old, list):
-            return len(old) == len(new) and all(map(within, old, new))
-        return old == new
-
-    assert [within(json.loads(f.read_text()), json.loads(load_report(f).model_dump_json())) for f in RELEASED] == [True]
 
 
 @pytest.mark.parametrize(

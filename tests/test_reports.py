@@ -96,7 +96,9 @@ def test_reports_match_the_published_schema(hostile):
     schema = json.loads((data_root() / "docs/report.schema.json").read_text())
     written = json.loads(hostile.model_dump_json())
 
-    for document in (written, *(json.loads(file.read_text()) for file in RELEASED)):
+    released = Path(__file__).with_name("released").glob("report-*.json")
+
+    for document in (written, *(json.loads(file.read_text()) for file in released)):
         jsonschema.validate(document, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(written | {"verdict": "fine"}, schema)

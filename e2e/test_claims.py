@@ -51,6 +51,23 @@ def test_claims_of_one_pod_get_different_devices(ns, driver):
     assert pod.devices() == one.devices() | two.devices()
 
 
+@pytest.mark.known_bug("untimed-allocation-is-refused")
+def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns, driver):
+    """A pod is scheduled with a claim that has an allocation without a timestamp, as older releases wrote them."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(2))
+
+    pod = ns.create_pod("user", [claim])
+    until(
+        "the scheduler to bind the pod, or to fail to",
+        lambda: pod.is_scheduled() or any("is invalid" in event for event in pod.events("FailedScheduling")),
+    )
+
+    assert pod.is_scheduled(), f"the scheduler could not reserve the claim: {pod.events('FailedScheduling')}"
+    pod.wait_running()
+    assert (pod.devices(), claim.reserved_for()) == ({driver.device(2)}, {pod.uid})
+
+
 @pytest.mark.upstream("U019")
 def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
     """The driver gets the configuration of the class, and after it that of the claim."""

@@ -125,11 +125,10 @@ def test_container_that_names_one_request_is_listed_with_its_devices_only(ns, dr
     assert listed == pod.devices(), "devices are listed that the container did not get"
 
 
-def test_each_container_is_listed_with_its_own_claims(ns, driver, other_driver, podresources):
+def test_each_container_is_listed_with_its_own_claims(ns, driver, other_driver, drivers, podresources):
     """A container's entry has only the claims that it names. A claim that none names appears nowhere."""
     one, two = ns.create_claim(driver.device_class, name="one"), ns.create_claim(other_driver.device_class, name="two")
-    unused = ns.create_claim(driver.device_class, name="unused")
-    unused.allocate(driver.device(3))
+    unused = ns.create_claim(drivers.start(nodes=driver.nodes).device_class, name="unused")
     containers = [Container("first", [one]), Container("both", [one, two]), Container("none")]
     pod = ns.run_pod("user", [one, two, unused], containers)
 

@@ -52,11 +52,19 @@ def test_unprepare_comes_after_the_last_pod(ns, driver, order):
     assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
 
 
-def test_reservation_is_by_uid_and_not_by_name(ns, driver):
-    """An entry with a pod's name but another UID, as a predecessor of that name leaves, does not admit the pod."""
+@pytest.mark.parametrize(
+    "kind",
+    [
+        # Later controllers remove a predecessor's entry at once, and the kubelet might never see it.
+        pytest.param({"resource": "pods"}, id="predecessor", marks=pytest.mark.versions(until="1.34")),
+        pytest.param({"apiGroup": "dra.test", "resource": "pods"}, id="other-api-group"),
+    ],
+)
+def test_reservation_is_by_uid_and_not_by_name(ns, driver, kind):
+    """An entry with a pod's name but another UID does not admit the pod."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device())
-    namesake = {"resource": "pods", "name": "pod", "uid": str(uuid.uuid4())}
+    namesake = kind | {"name": "pod", "uid": str(uuid.uuid4())}
 
     with claim.reservations_full(including=namesake):
         pod = ns.create_pod("pod", [claim], node=driver.node)

@@ -133,11 +133,12 @@ def test_pod_does_not_start_until_prepare_succeeds(ns, driver):
 def test_pod_stays_until_unprepare_returns(ns, driver):
     """A deleted pod keeps its claim, with its container stopped, for as long as the driver is unpreparing."""
     claim = ns.create_claim(driver.device_class)
-    pod = ns.run_pod("user", [claim])
+    pod, plain = ns.run_pod("user", [claim]), ns.run_pod("plain", only_on=driver.node)
 
     with driver.holding(UNPREPARE):
         pod.delete(wait=False)
         driver.wait_call(UNPREPARE, claim)
+        plain.delete()  # It starts later and has gone, so the kubelet has had the time to remove the other.
 
         assert driver.in_use() == set()
         assert "deletionTimestamp" in pod.get()["metadata"]

@@ -126,7 +126,10 @@ class Service:
 
     def _miswrite(self, uid: str) -> None:
         once = {"hookName": "createRuntime", "path": "/bin/mkdir", "args": ["mkdir", f"{self._folder}/taken-{uid}"]}
-        changes: dict[str | None, Json] = {"no-mount": {"mounts": []}, "unshareable": {"hooks": [once]}}
+        changes: dict[str | None, Json] = {
+            "no-mount": {"mounts": [], "env": ["HAS_DEVICE=yes"]},
+            "unshareable": {"hooks": [once]},
+        }
         if self._defect in changes:
             file = self._devices.spec_file(uid)
             spec = json.loads(file.read_text())

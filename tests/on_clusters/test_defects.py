@@ -50,6 +50,7 @@ CAUGHT_BY = [
     ),
     ("unprepare-fails", "device_is_released_with_its_pod", "expected: pod user is gone"),
 ]
+LEAVE_THE_DEVICE_TAKEN = ("unprepare-reads-claim", "unprepare-fails")
 
 
 @pytest.mark.parametrize(("defect", "check", "evidence"), CAUGHT_BY, ids=[f"{d}:{c}" for d, c, _ in CAUGHT_BY])
@@ -58,8 +59,8 @@ def test_defect_is_caught(request, catalogue, tmp_path, defect, check, evidence)
     folder = shutil.copytree(example().parent, tmp_path / "driver")
     manifest = folder / "deploy.yaml"
     manifest.write_text(manifest.read_text().replace("--devices=1", f"--devices=1, --defect={defect}"))
-    # The cases share one cluster, which the last of them deletes.
-    keep = [] if request.node is request.session.items[-1] else ["--keep"]
+    # The cases share one cluster, until one spoils it or is the last.
+    keep = [] if defect in LEAVE_THE_DEVICE_TAKEN or request.node is request.session.items[-1] else ["--keep"]
     command = [Path(sys.executable).with_name("dra-conformance"), "driver", f"--config={folder / 'driver.toml'}"]
 
     ending = subprocess.run([*command, test.id, "--artifacts=out", *keep], timeout=900)

@@ -80,7 +80,7 @@ def test_claim_with_the_wrong_uid_is_refused(plugin):
     claim = plugin.claim()
     namesake = plugin.unknown(claim.name)
 
-    assert plugin.prepare(namesake).refusal(namesake) != "", "a claim was prepared under another UID"
+    plugin.prepare(namesake).assert_refused(namesake, "a claim was prepared under another UID")
     plugin.prepare(claim).assert_succeeded(claim)
 
 
@@ -90,7 +90,7 @@ def test_device_that_the_driver_does_not_have_is_refused(plugin):
     good = plugin.claim()
     stale = plugin.forged_claim(good, [device._replace(name="no-such-device") for device in good.devices()])
 
-    assert plugin.prepare(stale).refusal(stale) != "", "a device was prepared that the driver never published"
+    plugin.prepare(stale).assert_refused(stale, "a device was prepared that the driver never published")
     plugin.prepare(good).assert_succeeded(good)
 
 
@@ -150,7 +150,7 @@ def test_failed_prepare_leaves_nothing(vendor, plugin):
     (device,) = good.devices()
     half_good = plugin.forged_claim(good, [device, device._replace(name="no-such-device")])
 
-    assert plugin.prepare(half_good).refusal(half_good) != "", "the prepare did not fail, though a device is missing"
+    plugin.prepare(half_good).assert_refused(half_good, "the prepare did not fail, though a device is missing")
 
     assert vendor.cdi().files_of(half_good.uid, [], since=before) == set()
     plugin.prepare(good).assert_succeeded(good)

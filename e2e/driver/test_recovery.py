@@ -85,7 +85,7 @@ def test_device_is_not_prepared_for_two_claims(plugin):
     plugin.prepare(first).assert_succeeded(first)
     second = plugin.forged_claim(first, sorted(first.devices()))
 
-    assert plugin.prepare(second).refusal(second) != "", "one device was prepared for two claims"
+    plugin.prepare(second).assert_refused(second, "one device was prepared for two claims")
 
     plugin.unprepare(first).assert_succeeded(first)
     plugin.prepare(second).assert_succeeded(second)

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, throughout, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, throughout, until
 
 pytestmark = [
     pytest.mark.workload,
@@ -70,7 +70,7 @@ def test_group_may_have_more_members_than_reservations_could_list(ns, driver, te
 
     with driver.failing(PREPARE):  # Scheduled is enough, and so many containers would swamp a small machine.
         for number in range(count):
-            ns.create_pod(f"member-{number}", [template], group=group)
+            ns.create_pod(f"member-{number}", [template], [Container("main", [template], millicores=0)], group=group)
         until(
             f"{count} scheduled members",
             lambda: sum("nodeName" in pod["spec"] for pod in ns.pods()),

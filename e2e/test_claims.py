@@ -74,9 +74,10 @@ def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
     tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
     claim = ns.create_claim(tuned, config=[driver.config({"set-by": "user"})])
 
-    (seen,) = ns.run_pod("user", [claim]).seen()
+    pod = ns.run_pod("user", [claim])
 
-    assert seen.config == [
+    assert pod.devices() == claim.devices()
+    assert pod.seen()[0].config == [
         {"source": "FromClass", "parameters": {"set-by": "admin"}},
         {"source": "FromClaim", "parameters": {"set-by": "user"}},
     ]

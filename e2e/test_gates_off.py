@@ -11,11 +11,10 @@ pytestmark = pytest.mark.gates_off
 def test_get_is_refused_and_list_still_works(ns, driver, podresources):
     """Without KubeletPodResourcesGet, Get says that it is disabled, and List still has the pod's devices."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
-    (seen,) = pod.seen()
 
     with pytest.raises(PodResourcesError, match="PodResources API Get method disabled"):
         podresources.get(pod)
-    assert podresources.listed(pod).containers["main"].cdi_ids() == {seen.cdi_id}
+    assert podresources.listed(pod).containers["main"].cdi_ids() == {seen.cdi_id for seen in pod.seen()} != set()
 
 
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=False)

@@ -5,7 +5,7 @@ All these tests share one trip: old, new, old, new. Each step moves either the c
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, DeviceSpec
+from dra_conformance.testing import PREPARE, UNPREPARE, DeviceSpec
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.trip]
 
@@ -51,16 +51,13 @@ def test_claim_prepared_before_a_step_is_unprepared_after_it(ns, driver, trip):
         pod = ns.run_pod("user", claims[:1])
 
 
-def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, other_driver, trip):
+def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
     """After each step a new pod gets the device of a claim that was prepared before the trip, and leaves it so."""
     claim = ns.create_claim(driver.device_class)
     resident = ns.run_pod("resident", [claim])
-    # A controller that is still renewing its watch of pods can miss a brief one altogether, and then never removes
-    # its reservation. A pod that needs a generated claim has been seen by the time that it runs.
-    witness = ns.create_template(other_driver.device_class)
 
     for step in trip:
-        visitor = ns.run_pod(f"visitor-{step.number}", [witness, claim], [Container("main", [claim])])
+        visitor = ns.run_pod(f"visitor-{step.number}", [claim])
 
         assert visitor.devices() == resident.devices() == claim.devices(), step
 

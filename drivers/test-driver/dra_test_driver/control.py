@@ -4,10 +4,18 @@ It listens on the pod's own loopback, which only the Kubernetes API's port forwa
 """
 
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 
-def control_server(targets: list[object], port: int) -> ThreadingHTTPServer:
+class Server(ThreadingTCPServer):
+    """Unlike http.server's, it does not look up its own name, which takes 5 s in a cluster without DNS."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+
+def control_server(targets: list[object], port: int) -> Server:
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
@@ -30,4 +38,4 @@ def control_server(targets: list[object], port: int) -> ThreadingHTTPServer:
             self.end_headers()
             self.wfile.write(body)
 
-    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    return Server(("127.0.0.1", port), Handler)

@@ -2,9 +2,10 @@
 # make e2e [LANE=name] [KUBERNETES=1.33.4] [ARGS="..."]    set up everything and run a lane
 # make gate [KUBERNETES=1.33.4] [ARGS="..."]               run every release lane that applies, for one verdict
 # make test                                                set up everything and run the project's own tests
+# make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
 # make defects                                             show that the driver lane catches each defect of a driver
 # make lint                                                ruff and mypy
-# make docs                                                write the catalogue and the schema anew
+# make docs                                                write the catalogue, the coverage and the schema anew
 # make lock                                                pin what is downloaded anew (needs uv)
 
 PYTHON ?= python3
@@ -18,7 +19,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate test defects lint docs lock
+.PHONY: install e2e gate test teeth defects lint docs lock
 
 install: $(INSTALLED)
 
@@ -31,6 +32,14 @@ gate: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --quiet tests --ignore=tests/on_clusters $(ARGS)
 
+# A run that fails still leaves its report, and the table says so.
+teeth: $(INSTALLED)
+	@set -f; reports=; for version in $${KUBERNETES:-1.30.3 1.31.4 1.32.3 1.33.4 1.34.0 1.34.3}; do \
+		folder=_artifacts/teeth/$$version; reports="$$reports $$folder"; \
+		$(BIN)/dra-conformance run --lane=teeth -m known_bug "--kubernetes=$$version" "--artifacts=$$folder" $(ARGS) \
+			|| test $$? = 1 || exit; \
+	done; exec $(BIN)/dra-conformance compare --bugs $$reports
+
 defects: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_defects.py $(ARGS)
 
@@ -41,6 +50,7 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/dra-conformance list --markdown > docs/catalogue.md
+	$(BIN)/dra-conformance list --coverage > docs/coverage.md
 	$(BIN)/python -m dra_conformance.reports.schema > docs/report.schema.json
 
 lock: $(INSTALLED)

@@ -88,3 +88,50 @@ def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(ns, drivers, c
     placed.wait_running(hurry=True)
 
     assert placed.devices() == claim.devices()
+
+
+@pytest.mark.versions(until="1.30")
+@pytest.mark.upstream("U177")
+def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns, driver):
+    """The claim is not reserved for it while another pod has it, and the kubelet refuses it. Then it gets its turn."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(), shareable=False)
+    holder = ns.create_parked_pod("holder", [claim])
+    claim.wait_reserved_for(holder)
+
+    bound = ns.create_pod("bound", [claim], node=driver.node)
+    bound.wait_refused(claim)
+    assert (claim.reserved_for(), bound.started_containers()) == ({holder.uid}, [])
+
+    holder.delete()
+    bound.wait_running(hurry=True)
+
+
+@pytest.mark.versions(until="1.30")
+@pytest.mark.upstream("U181")
+def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver):
+    """The second pod is not scheduled while the first runs, and runs when that has gone."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(), shareable=False)
+    first = ns.run_pod("first", [claim])
+
+    second = ns.create_pod("second", [claim])
+    second.wait_unschedulable("in use")
+
+    first.delete()
+    second.wait_running()
+
+    assert (claim.reserved_for(), second.devices()) == ({second.uid}, claim.devices())
+
+
+@pytest.mark.versions(until="1.30")
+@pytest.mark.upstream("U182")
+def test_five_pods_bind_at_once_to_an_immediate_claim(ns, driver):
+    """The claim is allocated before there is any pod, and is then reserved for all five."""
+    claim = ns.create_claim(driver.device_class, immediate=True)
+    claim.wait_allocated()
+
+    pods = [ns.create_parked_pod(f"pod-{number}", [claim]) for number in range(5)]
+
+    assert {pod.wait_scheduled() for pod in pods} == {driver.node}
+    claim.wait_reserved_for(*pods)

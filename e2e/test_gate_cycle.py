@@ -64,6 +64,7 @@ def test_api_server_without_dra_drops_the_claims_of_new_pods_only(ns, driver, dr
 
 
 @dra_can_be_turned_off
+@pytest.mark.known_bug("controller-ignores-claims")
 def test_controller_manager_without_dra_neither_generates_nor_releases(ns, driver, dra_off):
     """While DRA is off there, a template yields no claim and a deleted pod stays reserved. Both are made up for."""
     template, held = ns.create_template(driver.device_class), ns.create_claim(driver.device_class)

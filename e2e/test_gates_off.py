@@ -2,7 +2,16 @@
 
 import pytest
 
-from dra_conformance.testing import PodResourcesError, Template, until
+from dra_conformance.testing import (
+    ApiError,
+    Container,
+    DeviceSpec,
+    FirstAvailable,
+    PodResourcesError,
+    Template,
+    throughout,
+    until,
+)
 
 pytestmark = pytest.mark.gates_off
 
@@ -56,3 +65,115 @@ def test_kubelet_turns_a_driver_away(drivers):
         lambda: [call for call in driver.calls() if call.method == "NotifyRegistrationStatus" and call.end],
     )
     assert "no handler registered for plugin type: DRAPlugin" in answers[0].error
+
+
+@pytest.mark.gates(KubeletPodResourcesListUseActivePods=False)
+@pytest.mark.upstream("U152")
+def test_list_keeps_a_finished_pod(ns, podresources):
+    """Without KubeletPodResourcesListUseActivePods, List has a pod that has finished, as it did before 1.34."""
+    pod = ns.create_pod("finished", containers=[Container("main", exits=0)])
+    pod.wait_finished()
+
+    throughout("the finished pod in List", lambda: "finished" in podresources.list(pod.node), seconds=3)
+
+
+@pytest.mark.gates(DRAAdminAccess=False)
+def test_admin_request_becomes_an_ordinary_one(ns, drivers, scheduler):
+    """Without DRAAdminAccess, the field is dropped, and the request waits for a device that is taken."""
+    driver = drivers.offer(1)
+    ns.allow_admin_access()
+    scheduler.allocates(driver.device_class)
+
+    claim = scheduler.holds_back(driver.request(adminAccess=True))
+
+    assert "adminAccess" not in str(claim.get()["spec"])
+
+
+@pytest.mark.gates(DRAPrioritizedList=False)
+def test_request_with_alternatives_is_refused(objects):
+    """Without DRAPrioritizedList, the alternatives are dropped, which leaves a request that is invalid."""
+    assert "spec.devices.requests[0]" in objects.refusal(
+        objects.claim(FirstAvailable("main", [objects.request("one")]))
+    )
+
+
+@pytest.mark.gates(DRAResourceClaimDeviceStatus=False)
+def test_status_of_a_device_is_dropped(drivers, scheduler):
+    """Without DRAResourceClaimDeviceStatus, a driver's report is accepted and not stored."""
+    driver = drivers.offer(1)
+    claim = scheduler.allocates(driver.device_class)
+
+    claim.report(driver.device(), data={"k": "v"})
+
+    assert "devices" not in claim.status()
+
+
+@pytest.mark.gates(DRAPartitionableDevices=False)
+def test_counters_do_not_limit_allocation(drivers, scheduler):
+    """Without DRAPartitionableDevices, counters are dropped, and partitions that overlap are allocated together."""
+    whole = {"consumesCounters": [{"counterSet": "shared", "counters": {"memory": {"value": "8Gi"}}}]}
+    driver = drivers.offer(0)
+    driver.pools.publish([DeviceSpec(name, fields=whole) for name in "ab"], counters={"memory": "8Gi"})
+
+    assert "Counters" not in str([each["spec"] for each in driver.slices()])
+    assert scheduler.allocates(driver.request(count=2)).device_names() == ["a", "b"]
+
+
+@pytest.mark.gates(DRAConsumableCapacity=False)
+def test_shareable_device_goes_to_one_claim(drivers, scheduler):
+    """Without DRAConsumableCapacity, a device that allows several allocations is allocated once, with no share."""
+    driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
+
+    assert "shareID" not in scheduler.allocates(driver.device_class).results()[0]
+    scheduler.refuses(driver.device_class)
+
+
+@pytest.mark.gates(DRADeviceTaints=False)
+def test_tainted_device_is_allocated(drivers, scheduler):
+    """Without DRADeviceTaints, a device's taints are dropped, and it needs no toleration."""
+    driver = drivers.offer([DeviceSpec("tainted", fields={"taints": [{"key": "dra.test/k", "effect": "NoSchedule"}]})])
+
+    assert "taints" not in str(driver.slices()[0]["spec"])
+    assert scheduler.allocates(driver.device_class).device_names() == ["tainted"]
+
+
+@pytest.mark.gates(DRADeviceBindingConditions=False)
+def test_pod_is_bound_without_waiting_for_conditions(drivers, scheduler):
+    """Without DRADeviceBindingConditions, a device's conditions are dropped, and its pod is bound at once."""
+    conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
+    driver = drivers.offer([DeviceSpec("fabric", fields=conditions)])
+
+    assert "Conditions" not in str(driver.slices()[0]["spec"])
+    assert scheduler.allocates(driver.device_class).device_names() == ["fabric"]
+
+
+@pytest.mark.gates(DRAExtendedResource=False)
+def test_class_does_not_serve_an_extended_resource(ns, drivers):
+    """Without DRAExtendedResource, a pod that asks for a class's resource finds no node, and gets no claim."""
+    driver = drivers.offer()
+    driver.create_class("widget", resource=f"{driver.name}/widget")
+
+    pod = ns.create_pod("user", containers=[Container("main", limits={f"{driver.name}/widget": 1})])
+    pod.wait_unschedulable("Insufficient")
+
+    throughout("no claim and no node", lambda: not (ns.claims() or pod.is_scheduled()), seconds=3)
+
+
+@pytest.mark.versions(since="1.34")
+@pytest.mark.gates(ResourceHealthStatus=False)
+@pytest.mark.upstream("U121")
+def test_status_of_a_pod_says_nothing_of_health(ns, drivers):
+    """Without ResourceHealthStatus, a driver's reports never appear in the status of its device's pod."""
+    driver = drivers.start(devices=1, health=True)
+    driver.report_health(driver.device(), "Unhealthy")
+
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+
+    throughout("no health in the status", pod.health, {}.__eq__, seconds=3)
+
+
+@pytest.mark.gates(DRAResourcePoolStatus=False)
+def test_pool_status_cannot_be_asked_for(drivers):
+    """Without DRAResourcePoolStatus, its requests are not served."""
+    with pytest.raises(ApiError, match="404"):
+        drivers.offer().pools.ask_status()

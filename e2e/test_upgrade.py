@@ -174,3 +174,17 @@ def test_objects_read_the_same_through_every_served_version(ns, drivers, cluster
         assert len(versions) > 0, step
         for version in versions:
             assert cluster.read_through(version) == before, f"through {version}, after {step}"
+
+
+@pytest.mark.gates(DRAResourceClaimDeviceStatus=True)
+@pytest.mark.upstream("U167")
+def test_status_of_a_device_is_kept_and_can_be_changed(drivers, scheduler, trip):
+    """What a driver reported before a step is there after it, and can be replaced."""
+    driver = drivers.offer(1)
+    claim = scheduler.allocates(driver.device_class)
+    claim.report(driver.device(), data={"after": 0})
+
+    for step in trip:
+        assert [entry["data"] for entry in claim.status()["devices"]] == [{"after": step.number - 1}], step
+
+        claim.report(driver.device(), data={"after": step.number})

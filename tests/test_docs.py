@@ -3,6 +3,7 @@ import re
 import pytest
 
 from dra_conformance.base.paths import data_root
+from dra_conformance.reports import coverage
 from dra_conformance.reports.catalogue import as_markdown
 from dra_conformance.reports.schema import schema
 
@@ -11,6 +12,7 @@ PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]
 
 def test_generated_files_are_current(catalogue):
     assert (data_root() / "docs/catalogue.md").read_text() == as_markdown(catalogue) + "\n", "run `make docs`"
+    assert (data_root() / "docs/coverage.md").read_text() == coverage.as_markdown(catalogue) + "\n", "run `make docs`"
     assert (data_root() / "docs/report.schema.json").read_text() == schema() + "\n", "run `make docs`"
 
 
@@ -22,3 +24,10 @@ def test_links_within_the_project_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_each_upstream_behaviour_has_a_test_or_a_reason(catalogue):
+    rows = [row for group in coverage.GROUPS.values() for row in group]
+
+    assert [len(group) for group in coverage.GROUPS.values()] == [132, 32]
+    assert {row for row in rows if not coverage.covering(row, catalogue)} == coverage.NOT_COVERED.keys()

@@ -44,8 +44,8 @@ def test_a_pass_in_spite_of_a_bug_is_a_pass_with_a_stale_entry():
     assert (result.outcome, result.stale_bugs) == ("passed", [BUG.link])
 
 
-def test_an_entry_that_no_test_provokes_is_never_stale():
-    result = decide(declaration(), "main", Findings(), [known_bugs()["idle-connection-deadlock"]], strict=False)
+def test_a_test_that_does_not_provoke_a_bug_cannot_make_it_stale():
+    result = decide(declaration(provokes_bugs=False), "main", Findings(), [BUG], strict=False)
 
     assert (result.outcome, result.stale_bugs) == ("passed", [])
 

@@ -13,6 +13,7 @@ from dra_conformance.reports import markdown, terminal, text
 from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
+from dra_conformance.results.known_bugs import known_bugs
 from samples import passing_report, saved, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
@@ -143,3 +144,26 @@ def test_the_table_has_a_column_for_each_version(command, catalogue, tmp_path):
 
     assert lines[0] == "| Area | Rule | 1.30.3 | 1.34.3 |"
     assert {line.split(" | ", 2)[2] for line in lines[2:]} == {"yes | yes |", "- | yes |", "yes | - |"}
+
+
+BUG = known_bugs()["all-of-nothing"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cell", "status"),
+    [
+        ({"outcome": "known-bug", "known_bug": BUG.link}, "**red**", 0),
+        ({"outcome": "passed"}, "green", 0),
+        ({"outcome": "passed", "stale_bugs": [BUG.link]}, "**missed**", 1),
+        ({"outcome": "failed"}, "**failed**", 1),
+        ({"outcome": "error"}, "**failed**", 1),
+        ({"outcome": "skipped"}, "", 1),
+    ],
+)
+def test_table_of_bugs_is_red_or_green_only_on_evidence(command, catalogue, tmp_path, fields, cell, status):
+    report = passing_report("default", [test for test in catalogue if "all-of-nothing" in test.known_bugs])
+
+    answer = command("compare", "--bugs", saved(with_outcome(report, **fields), tmp_path))
+
+    assert answer[0] == status
+    assert f"({BUG.link}) | {cell} |" in answer[1]

@@ -12,7 +12,7 @@ contract = pytest.mark.contract
 TURNS = 8
 
 
-@pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.PREPARING, "Return CDI ids whose containerEdits give the container all that it needs of the device.")
 def test_device_reaches_the_container(vendor, workload):
     """A pod with a claim of the driver's class runs, and its device works. The same check fails without a claim."""
@@ -27,7 +27,7 @@ def test_device_reaches_the_container(vendor, workload):
 
 @pytest.mark.sharing
 @pytest.mark.recommended
-@pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.SHARING, "Let several containers use one prepared claim, or set claim.shareable to false.")
 def test_two_pods_share_a_claim(workload):
     """The device works in two pods that share its claim, and still in one when the other has gone."""
@@ -42,7 +42,7 @@ def test_two_pods_share_a_claim(workload):
     workload.assert_device_works(second)
 
 
-@pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Make NodeUnprepareResources succeed. Until it does, the pod and its claim stay.")
 def test_device_is_released_with_its_pod(workload):
     """A deleted pod goes away, which the kubelet allows only after unprepare, and its claim is deallocated."""
@@ -54,7 +54,7 @@ def test_device_is_released_with_its_pod(workload):
     claim.wait_deallocated()
 
 
-@pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Have NodeUnprepareResources undo all that prepare did, in your own records too.")
 def test_device_is_reused_many_times(workload):
     """Pod after pod, each with a new claim, gets a device that works."""
@@ -69,7 +69,7 @@ def test_device_is_reused_many_times(workload):
 
 
 @pytest.mark.recommended
-@pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.PLUGIN_DOCS, "Remove a claim's CDI files in NodeUnprepareResources.")
 def test_no_cdi_file_outlives_its_claim(vendor, workload):
     """The CDI files that were written for a claim are gone once its pod is."""

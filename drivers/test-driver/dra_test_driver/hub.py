@@ -10,10 +10,13 @@ from collections.abc import Callable
 from dra_test_driver import Json
 from dra_test_driver.calls import Fault
 from dra_test_driver.controller import Controller
+from dra_test_driver.device_plugin import serve_device_plugin
+from dra_test_driver.health import Health
 from dra_test_driver.kube import ApiError, Kube
 from dra_test_driver.plugin import Places, Plugin
 from dra_test_driver.podresources import PodResources
 from dra_test_driver.slices import Publisher
+from dra_test_driver.wire import Listener
 
 RUN_LABEL = "dra-conformance/run"
 
@@ -25,6 +28,7 @@ class Hub:
         self._plugins: dict[str, Plugin] = {}
         self._slices: dict[str, list[Json]] = {}
         self._controllers: dict[str, Controller] = {}
+        self._device_plugins: dict[str, Listener] = {}
         self._publisher = Publisher(kube, f"{RUN_LABEL}={run}")
         self._pod_resources = PodResources(places.kubelet)
         _repeat(self._publisher.restore, every=1.0)
@@ -38,24 +42,50 @@ class Hub:
             "drivers": sorted(self._plugins),
         }
 
-    def add(self, driver: str, api: str, services: list[str], offered: list[str]) -> None:
-        if not driver.startswith(f"{self._run}-") or "/" in driver:
-            raise ValueError(f"{driver!r} is not the name of a driver of this run")
+    def add(
+        self, driver: str, api: str, services: list[str], offered: list[str], health: bool, shares_socket: bool
+    ) -> None:
+        self._check(driver)
 
         def read_claim(namespace: str, name: str) -> Json:
             return self._kube.request(
                 "GET", f"/apis/resource.k8s.io/{api}/namespaces/{namespace}/resourceclaims/{name}"
             )
 
-        self._plugins.setdefault(driver, Plugin(driver, services, self._places, read_claim, offered))
+        plugin = self._plugins.setdefault(driver, Plugin(driver, services, self._places, read_claim, offered))
+        plugin.health, plugin.shares_socket = plugin.health or (Health() if health else None), shares_socket
 
-    def start(self, driver: str) -> None:
-        self._plugins[driver].start()
+    def start(self, driver: str, instance: str = "", serving: bool = True) -> None:
+        self._plugins[driver].start(instance, serving=serving)
         self._publisher.publish(driver, self._slices.get(driver, []))
 
-    def stop(self, driver: str, leave_sockets: bool = False) -> None:
-        self._publisher.forget(driver)
-        self._plugins[driver].stop(leave_sockets=leave_sockets)
+    def stop(self, driver: str, leave_sockets: bool = False, instance: str | None = None) -> None:
+        if instance is None:
+            self._publisher.forget(driver)
+        self._plugins[driver].stop(instance, leave_sockets=leave_sockets)
+
+    def serve(self, driver: str, on: bool) -> None:
+        """Only the service comes or goes. The driver stays registered."""
+        plugin = self._plugins[driver]
+        (plugin.serve if on else plugin.cease_serving)()
+
+    def connections(self, driver: str) -> list[int]:
+        return self._plugins[driver].connections()
+
+    def report_health(self, driver: str, pool: str, device: str, state: str, message: str) -> None:
+        if not (health := self._plugins[driver].health):
+            raise ValueError(f"{driver} was made without a health service")
+        health.set(pool, device, state, message)
+
+    def add_device_plugin(self, name: str, resource: str, ids: list[str]) -> None:
+        self._check(name)
+        if name not in self._device_plugins:
+            socket = self._places.kubelet / "plugins_registry" / f"{name}.sock"
+            self._device_plugins[name] = serve_device_plugin(socket, resource, ids)
+
+    def remove_device_plugin(self, name: str) -> None:
+        if listener := self._device_plugins.pop(name, None):
+            listener.close()
 
     def remove(self, driver: str) -> None:
         self._publisher.forget(driver)
@@ -93,6 +123,9 @@ class Hub:
     def pod_resources(self, method: str, request: Json, namespace: str) -> Json:
         return self._pod_resources.read(method, request, namespace)
 
+    def flood_pod_resources(self, count: int) -> list[str]:
+        return self._pod_resources.flood(count)
+
     def sweep(self) -> None:
         """Remove every file of this run from the node, also those of a predecessor that was killed."""
         for driver in list(self._plugins):
@@ -102,6 +135,10 @@ class Hub:
                 file.unlink(missing_ok=True)
         for folder in (self._places.kubelet / "plugins").glob(f"{self._run}-*.dra.test"):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _check(self, name: str) -> None:
+        if not name.startswith(f"{self._run}-") or "/" in name:
+            raise ValueError(f"{name!r} is not the name of a driver of this run")
 
     def _sync_controllers(self) -> None:
         for controller in list(self._controllers.values()):

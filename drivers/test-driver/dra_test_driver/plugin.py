@@ -13,6 +13,7 @@ from dra_test_driver import Json, wire
 from dra_test_driver.allocation import grants
 from dra_test_driver.calls import Calls
 from dra_test_driver.devices import Devices
+from dra_test_driver.health import Health
 from dra_test_driver.kube import ApiError
 
 PREPARE, UNPREPARE = "NodePrepareResources", "NodeUnprepareResources"
@@ -34,52 +35,81 @@ class Plugin:
         self._services, self._places, self._read_claim, self._offered = services, places, read_claim, offered
         self._folder = places.kubelet / "plugins" / name
         self.devices = Devices(name, self._folder, places.cdi)
-        self._listeners: list[wire.Listener] = []
+        self.health: Health | None = None
+        self.shares_socket = False
+        """Whether the service is on the socket that registers it."""
+        self._registrars: dict[str, wire.Listener] = {}
+        self._servers: dict[str, wire.Listener] = {}
+        """Both by instance. A second instance, as in a rolling update, has sockets of its own."""
         self._devices_lock = threading.Lock()
 
     @property
     def running(self) -> bool:
-        return bool(self._listeners)
+        return bool(self._registrars)
 
-    def start(self) -> None:
-        if self.running:
-            return
-        registration: dict[str, wire.Handler] = {"GetInfo": self._introduce, "NotifyRegistrationStatus": self._hear}
-        services = {wire.DRA[version]: self._handlers(version) for version in self._services}
-        with self.calls.record("Start"):
-            self._listeners.append(wire.Listener(self._folder / "dra.sock", services))
-            self._listeners.append(wire.Listener(self._registrar(), {wire.REGISTRATION: registration}))
+    def start(self, instance: str = "", *, serving: bool = True) -> None:
+        if serving and not self.shares_socket:
+            self.serve(instance)
+        if instance not in self._registrars:
+            registration: dict[str, wire.Handler] = {
+                "GetInfo": partial(self._introduce, instance),
+                "NotifyRegistrationStatus": self._hear,
+            }
+            others = self._all_services(instance) if self.shares_socket else {}
+            with self.calls.record("Start", instance=instance):
+                self._registrars[instance] = wire.Listener(
+                    self._registrar(instance), {wire.REGISTRATION: registration, **others}
+                )
 
-    def stop(self, *, leave_sockets: bool = False) -> None:
-        if self.running:
-            with self.calls.record("Stop"):
-                while self._listeners:
-                    self._listeners.pop().close(leave_socket=leave_sockets)
+    def serve(self, instance: str = "") -> None:
+        if instance not in self._servers:
+            self._servers[instance] = wire.Listener(self._endpoint(instance), self._all_services(instance))
+
+    def cease_serving(self, instance: str = "", *, leave_socket: bool = False) -> None:
+        if server := self._servers.pop(instance, None):
+            server.close(leave_socket=leave_socket)
+
+    def stop(self, instance: str | None = None, *, leave_sockets: bool = False) -> None:
+        """One instance, or all."""
+        for name in [name for name in self._registrars if instance in (None, name)]:
+            with self.calls.record("Stop", instance=name):
+                self._registrars.pop(name).close(leave_socket=leave_sockets)
+                self.cease_serving(name, leave_socket=leave_sockets)
+
+    def connections(self) -> list[int]:
+        return [inode for server in self._servers.values() for inode in server.connections()]
 
     def remove(self) -> None:
         self.stop()
-        self._registrar().unlink(missing_ok=True)
+        for left in self._registrar("").parent.glob(f"{self.name}*.sock"):
+            left.unlink(missing_ok=True)
         for uid in self.devices.prepared():
             self.devices.unprepare(uid)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _registrar(self) -> Path:
-        return self._places.kubelet / "plugins_registry" / f"{self.name}.sock"
+    def _registrar(self, instance: str) -> Path:
+        return self._places.kubelet / "plugins_registry" / f"{self.name}{instance}.sock"
 
-    def _handlers(self, version: str) -> dict[str, wire.Handler]:
+    def _endpoint(self, instance: str) -> Path:
+        return self._registrar(instance) if self.shares_socket else self._folder / f"dra{instance}.sock"
+
+    def _all_services(self, instance: str) -> dict[wire.Service, dict[str, wire.Handler]]:
+        services = {wire.DRA[version]: self._handlers(version, instance) for version in self._services}
+        return services | ({wire.HEALTH: {"NodeWatchResources": self.health.watch}} if self.health else {})
+
+    def _handlers(self, version: str, instance: str) -> dict[str, wire.Handler]:
         handlers: dict[str, wire.Handler] = {
-            PREPARE: partial(self._serve, PREPARE, version),
-            UNPREPARE: partial(self._serve, UNPREPARE, version),
+            method: partial(self._serve, method, version, instance) for method in (PREPARE, UNPREPARE)
         }
         if version == "v1alpha3-handles" and self._offered:
             handlers["NodeListAndWatchResources"] = self._report_inventory
         return handlers
 
-    def _introduce(self, _: Json, context: grpc.ServicerContext) -> Json:
-        with self.calls.record("GetInfo") as note:
+    def _introduce(self, instance: str, _: Json, context: grpc.ServicerContext) -> Json:
+        with self.calls.record("GetInfo", instance=instance) as note:
             self._obey_faults("GetInfo", [], context, note)
-            versions = [wire.DRA[version].announced_as for version in self._services]
-            endpoint = str(self._folder / "dra.sock")
+            versions = [service.announced_as for service in self._all_services(instance)]
+            endpoint = str(self._endpoint(instance))
             return {"type": "DRAPlugin", "name": self.name, "endpoint": endpoint, "versions": versions}
 
     def _hear(self, answer: Json, context: grpc.ServicerContext) -> Json:
@@ -90,14 +120,12 @@ class Plugin:
             return {}
 
     def _report_inventory(self, _: Json, context: grpc.ServicerContext) -> Iterator[Json]:
-        ended = threading.Event()
-        if context.add_callback(ended.set):
-            yield {"models": [{"named": {"instances": [{"name": name} for name in self._offered]}}]}
-            ended.wait()
+        instances = [{"name": name} for name in self._offered]
+        return wire.only_message({"models": [{"named": {"instances": instances}}]}, context)
 
-    def _serve(self, method: str, version: str, request: Json, context: grpc.ServicerContext) -> Json:
+    def _serve(self, method: str, version: str, instance: str, request: Json, context: grpc.ServicerContext) -> Json:
         claims = request["claims"]
-        with self.calls.record(method, service=version, claims=claims) as note:
+        with self.calls.record(method, service=version, instance=instance, claims=claims) as note:
             self._obey_faults(method, [claim["name"] for claim in claims], context, note)
             results = {
                 claim["uid"]: self._serve_claim(method, claim)

@@ -26,6 +26,13 @@ class PodResources:
             answer["reply"]["pods"] = [pod for pod in answer["reply"]["pods"] if pod["namespace"] == namespace]
         return answer | {"start": start, "end": end}
 
+    def flood(self, count: int) -> list[str]:
+        """How each of so many List calls ended. Afterwards the kubelet takes calls again."""
+        with self._turn:
+            answers = wire.burst(self._socket, wire.POD_RESOURCES, "List", {}, count)
+            time.sleep(0.5)
+        return [answer["code"] for answer in answers]
+
     def kubelet_started(self) -> int | None:
         """The kubelet makes its socket anew at each start."""
         try:

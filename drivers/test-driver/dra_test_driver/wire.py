@@ -1,8 +1,12 @@
 """gRPC over unix sockets, with messages as plain dicts."""
 
 import os
+import socket
+import stat
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,6 +31,8 @@ class Service:
 
 REGISTRATION = Service("pluginregistration.Registration", "pluginregistration.Registration")
 POD_RESOURCES = Service("v1.PodResourcesLister", "v1.PodResourcesLister")
+HEALTH = Service("v1alpha1.DRAResourceHealth", "health.Reporter", "v1alpha1.DRAResourceHealth")
+DEVICE_PLUGIN = Service("v1beta1.DevicePlugin", "device_plugin.Plugin")
 DRA = {
     "v1": Service("k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin", "dra.Plugin", "v1.DRAPlugin"),
     "v1beta1": Service("k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin", "dra.Plugin", "v1beta1.DRAPlugin"),
@@ -69,10 +75,22 @@ class Listener:
             methods = {name: _wrap(_method(service, name), handler) for name, handler in handlers.items()}
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.name, methods)])
         path.parent.mkdir(parents=True, exist_ok=True)
-        hidden = path.with_name(f".{path.name}")  # The kubelet ignores names that start with a dot.
-        self._server.add_insecure_port(f"unix:{hidden}")
+        self._bound = path.with_name(f".{path.name}")  # The kubelet ignores names that start with a dot.
+        self._server.add_insecure_port(f"unix:{self._bound}")
         self._server.start()
-        hidden.replace(path)
+        self._bound.replace(path)
+
+    def connections(self) -> list[int]:
+        """The inode of each that is open. gRPC cannot tell the peers of a unix socket apart."""
+        found = []
+        for entry in Path("/proc/self/fd").iterdir():
+            with suppress(OSError):  # It has been closed since.
+                if stat.S_ISSOCK(entry.stat().st_mode):
+                    with socket.fromfd(int(entry.name), socket.AF_UNIX, socket.SOCK_STREAM) as copy:
+                        listens = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                        if copy.getsockname() == str(self._bound) and not listens:
+                            found.append(os.fstat(copy.fileno()).st_ino)
+        return sorted(found)
 
     def close(self, *, leave_socket: bool = False) -> None:
         if not leave_socket:
@@ -85,15 +103,36 @@ def _wrap(method: Any, handler: Any) -> "grpc.RpcMethodHandler[Any, Any]":
     return wrap(handler, _decoder(method.input_type), _encoder(method.output_type))
 
 
-def call(socket: Path, service: Service, name: str, request: Json, timeout: float = 10) -> Json:
-    """Make one call on a connection of its own. Returns `code`, and either `reply` or `error`."""
+def only_message(message: Json, context: grpc.ServicerContext) -> Iterator[Json]:
+    """A stream that says one thing, and stays open."""
+    ended = threading.Event()
+    if context.add_callback(ended.set):
+        yield message
+        ended.wait()
+
+
+@contextmanager
+def _stub(path: Path, service: Service, name: str) -> Iterator[Any]:
     method = _method(service, name)
     options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
-    with grpc.insecure_channel(f"unix:{socket}", options) as channel:
-        stub: Any = channel.unary_unary(
-            f"/{service.name}/{name}", _encoder(method.input_type), _decoder(method.output_type)
-        )
-        try:
-            return {"code": "OK", "reply": stub(request, timeout=timeout)}
-        except grpc.RpcError as error:
-            return {"code": error.code().name, "error": error.details()}
+    with grpc.insecure_channel(f"unix:{path}", options) as channel:
+        yield channel.unary_unary(f"/{service.name}/{name}", _encoder(method.input_type), _decoder(method.output_type))
+
+
+def _outcome(future: Any) -> Json:
+    try:
+        return {"code": "OK", "reply": future.result()}
+    except grpc.RpcError as error:
+        return {"code": error.code().name, "error": error.details()}
+
+
+def call(path: Path, service: Service, name: str, request: Json, timeout: float = 10) -> Json:
+    """Make one call on a connection of its own. Returns `code`, and either `reply` or `error`."""
+    return burst(path, service, name, request, 1, timeout)[0]
+
+
+def burst(path: Path, service: Service, name: str, request: Json, count: int, timeout: float = 10) -> list[Json]:
+    """Make one call, and when it has returned, the others all at once."""
+    with _stub(path, service, name) as stub:
+        first = _outcome(stub.future(request, timeout=timeout))
+        return [first, *map(_outcome, [stub.future(request, timeout=timeout) for _ in range(count - 1)])]

@@ -1,0 +1,219 @@
+"""Which devices the scheduler chooses for a claim: selectors, counts, constraints and configuration."""
+
+import pytest
+
+from dra_conformance.testing import Container, DeviceSpec, Request, SemVer
+
+pytestmark = [pytest.mark.allocation, pytest.mark.versions(since="1.31")]
+
+ALL = None
+
+
+def having(name, *values):
+    """A device for each value of the attribute. One whose value is None lacks it."""
+    return [DeviceSpec(f"dev-{n}", {} if value is None else {name: value}) for n, value in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    ("expression", "values", "matching"),
+    [
+        pytest.param("X", (False, True), [1], id="bool"),
+        pytest.param("X >= 2 && X < 4", (1, 2, 3, 4), [1, 2], id="int"),
+        pytest.param(
+            'X.lowerAscii().startsWith("a1") || X.matches("^h[0-9]+$")', ("h", "A100", "h2"), [1, 2], id="string"
+        ),
+        pytest.param('X in ["b", "c"]', ("a", "b", "bc"), [1], id="list"),
+        pytest.param(
+            'X.isGreaterThan(semver("1.9.0")) && X.major() == 1',
+            tuple(map(SemVer, ("1.9.0", "1.10.0", "1.9.0-rc.1", "2.0.0"))),
+            [1],
+            id="version",
+        ),
+        pytest.param("has(X) && X == 1", (None, 1, 2), [1], id="has"),
+        pytest.param("cel.bind(v, X, v * v == 4)", (1, 2, -2), [1, 2], id="bind"),
+        pytest.param('size(device.attributes["unknown.dra.test"]) == 0 && X', (False, True), [1], id="unknown-domain"),
+    ],
+)
+def test_selector_on_an_attribute(drivers, scheduler, expression, values, matching):
+    """A request for all gets exactly the devices for which its selector is true."""
+    driver = drivers.offer(having("x", *values))
+
+    claim = scheduler.allocates(driver.request(count=ALL, selectors=[expression.replace("X", driver.attribute("x"))]))
+
+    assert claim.devices() == {driver.device(index) for index in matching}
+
+
+def test_selector_compares_capacities_as_quantities(drivers, scheduler):
+    """1024Mi is at least 1Gi, and 1G is not."""
+    amounts = ("1G", "1024Mi", "2Gi")
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", capacity={"memory": amount}) for n, amount in enumerate(amounts)])
+    enough = f'device.capacity["{driver.name}"].memory.compareTo(quantity("1Gi")) >= 0'
+
+    assert scheduler.allocates(driver.request(count=ALL, selectors=[enough])).device_names() == ["dev-1", "dev-2"]
+
+
+def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers, scheduler):
+    """A name without a domain is the driver's, and the same name in another domain is another attribute."""
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", {"x": n, "other.dra.test/x": 1 - n}) for n in (0, 1)])
+
+    claim = scheduler.allocates(driver.request(count=ALL, selectors=['device.attributes["other.dra.test"].x == 0']))
+
+    assert claim.device_names() == ["dev-1"]
+
+
+def test_every_selector_of_class_and_request_must_hold(drivers, scheduler):
+    """A device that fails any one of them is left out."""
+    driver = drivers.offer(having("x", 0, 1, 2, 3, 4))
+    no = [f"{driver.attribute('x')} != {number}" for number in range(4)]
+    picky = driver.create_class("picky", selectors=no[:2])
+
+    assert scheduler.allocates(Request("main", picky, ALL, no[2:])).device_names() == ["dev-4"]
+
+
+def test_selector_on_a_missing_attribute_stops_allocation(drivers, scheduler):
+    """It is an error and not false, so the pod is not scheduled, though a later device would match."""
+    driver = drivers.offer(having("x", None, 1))
+
+    scheduler.refuses(driver.request(count=ALL, selectors=[f"{driver.attribute('x')} == 1"]), because="no such key")
+
+
+def test_count_is_met_in_full_or_not_at_all(drivers, scheduler):
+    """Of three devices, a claim gets exactly two, a second claim for two gets none, and a claim for one the last."""
+    driver = drivers.offer(3)
+
+    two = scheduler.allocates(driver.request(count=2))
+    scheduler.refuses(driver.request(count=2))
+    one = scheduler.allocates(driver.request(count=1))
+
+    assert (len(two.devices()), two.devices() | one.devices()) == (2, driver.devices())
+
+
+def test_claim_may_have_32_devices_and_no_more(drivers, scheduler):
+    """A request for 33 is not allocated though there are enough, and one for 32 is."""
+    driver = drivers.offer(33)
+
+    scheduler.refuses(driver.request(count=33), because="")
+
+    assert len(scheduler.allocates(driver.request(count=32)).devices()) == 32
+
+
+def test_earlier_request_yields_the_device_that_a_later_one_needs(drivers, scheduler):
+    """Requests get distinct devices, and the scheduler finds the one way in which both can be met."""
+    driver = drivers.offer(having("x", 0, 1))
+
+    claim = scheduler.allocates(
+        driver.request("any"), driver.request("picky", selectors=[f"{driver.attribute('x')} == 0"])
+    )
+
+    assert (claim.device_names("any"), claim.device_names("picky")) == (["dev-1"], ["dev-0"])
+
+
+@pytest.mark.nodes(2)
+def test_claim_is_not_pieced_together_from_two_nodes(drivers, cluster, scheduler):
+    """With one device on each of two nodes, a claim for two waits, and one for all gets those of a single node."""
+    driver = drivers.offer(1, cluster.nodes[:2])
+
+    scheduler.refuses(driver.request(count=2))
+    claim = scheduler.allocates(driver.request(count=ALL))
+
+    assert claim.devices() == {driver.device(0, scheduler.pod_of(claim).node)}
+
+
+def test_claim_without_requests_needs_no_device(ns):
+    """It is allocated with nothing, and its pod runs."""
+    claim = ns.create_claim()
+
+    pod = ns.run_pod("user", [claim], [Container("main", [claim])])
+
+    assert (claim.is_allocated(), claim.allocation(), pod.devices()) == (True, [], set())
+
+
+def test_all_waits_while_one_device_is_taken(drivers, scheduler):
+    """A request for all is not met with the rest. It gets every device once the taken one is free."""
+    driver = drivers.offer(3)
+    holder = scheduler.allocates(driver.device_class)
+    greedy = scheduler.holds_back(driver.request(count=ALL))
+
+    scheduler.release(holder)
+    scheduler.pod_of(greedy).wait_scheduled()
+
+    assert greedy.devices() == driver.devices()
+
+
+@pytest.mark.known_bug("all-of-nothing")
+def test_all_needs_at_least_one_device(drivers, scheduler):
+    """A request for all that matches nothing is not met."""
+    _, refusal = scheduler.answers(drivers.offer().request(count=ALL, selectors=["false"]))
+
+    assert refusal, "a request for all was met with no device"
+
+
+def test_constraint_makes_devices_agree(drivers, scheduler):
+    """All the devices of a claim have the same value of the attribute, though others come first."""
+    driver = drivers.offer(having("numa", 0, 1, 2, 1, 0, 1))
+    same = [driver.constraint("numa")]
+
+    claim = scheduler.allocates(driver.request("a"), driver.request("b", count=2), constraints=same)
+
+    assert claim.device_names() == ["dev-1", "dev-3", "dev-5"]
+
+
+def test_constraint_binds_only_the_requests_that_it_names(drivers, scheduler):
+    """A request that it does not name may differ, and may not when it names none."""
+    driver = drivers.offer(having("numa", 0, 1, 1))
+    requests = [driver.request(name) for name in "abc"]
+
+    scheduler.refuses(*requests, constraints=[driver.constraint("numa")])
+    claim = scheduler.allocates(*requests, constraints=[driver.constraint("numa", ["a", "b"])])
+
+    assert claim.device_names("c") == ["dev-0"]
+
+
+def test_constraint_needs_the_attribute_and_the_same_type(drivers, scheduler):
+    """Two devices that lack the attribute do not agree, and neither do the number 1 and the string "1"."""
+    driver = drivers.offer(having("numa", None, None, 1, "1", True))
+
+    scheduler.refuses(driver.request(count=2), constraints=[driver.constraint("numa")])
+
+    assert scheduler.allocates(driver.request(), constraints=[driver.constraint("numa")]).device_names() == ["dev-2"]
+
+
+def test_configuration_keeps_its_order_and_scope(ns, driver):
+    """A device gets its class's entries and then its claim's, each in the order written, and none meant for another."""
+    tuned = driver.create_class("tuned", config=[driver.config({"n": 1}), driver.config({"n": 2})])
+    config = [driver.config({"n": 3}, ["b"]), driver.config({"n": 4}), driver.config({"n": 5}, ["a", "b"])]
+    claim = ns.create_claim(Request("a", tuned), Request("b", tuned), config=config)
+
+    pod = ns.run_pod("user", [claim])
+
+    numbers = {seen.request: [entry["parameters"]["n"] for entry in seen.config] for seen in pod.seen()}
+    assert {request: list(dict.fromkeys(found)) for request, found in numbers.items()} == {
+        "a": [1, 2, 4, 5],
+        "b": [1, 2, 3, 4, 5],
+    }
+
+
+@pytest.mark.known_bug("class-configuration-unscoped")
+def test_configuration_of_a_class_is_only_for_its_requests(ns, driver):
+    """In a claim with two classes, each device gets the configuration of its own class alone."""
+    requests = [Request(name, driver.create_class(name, config=[driver.config({"class": name})])) for name in "xy"]
+
+    pod = ns.run_pod("user", [ns.create_claim(*requests)])
+
+    got = {seen.request: [entry["parameters"]["class"] for entry in seen.config] for seen in pod.seen()}
+    assert all(name in got[name] for name in "xy")
+    assert got == {"x": ["x"], "y": ["y"]}, "a device got the configuration of another request's class"
+
+
+def test_allocation_keeps_the_configuration_that_its_class_had(drivers, scheduler):
+    """Editing a class changes later allocations, and not those already made."""
+    driver = drivers.offer()
+    tuned = driver.create_class("tuned", config=[driver.config({"edition": 1})], selectors=["true"])
+    old = scheduler.allocates(tuned)
+
+    driver.edit_class(tuned, config=[driver.config({"edition": 2})])
+    scheduler.allocates(driver.create_class("later"))  # So the scheduler has seen the edit.
+    new = scheduler.allocates(tuned)
+
+    editions = [claim.status()["allocation"]["devices"]["config"][0]["opaque"]["parameters"] for claim in (old, new)]
+    assert editions == [{"edition": 1}, {"edition": 2}]

@@ -1,0 +1,271 @@
+"""What the API server stores, defaults, limits and refuses."""
+
+import re
+from functools import reduce
+
+import pytest
+
+from dra_conformance.testing import ApiError, Constraint, DeviceSpec, FirstAvailable, Pool, until
+
+pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.31")]
+
+since_1_32 = pytest.mark.versions(since="1.32", of="control plane")
+has_alternatives = pytest.mark.gates(DRAPrioritizedList=True)
+has_taints = pytest.mark.gates(DRADeviceTaints=True)
+
+
+def case(name, *values, marks=()):
+    return pytest.param(*values, id=name, marks=marks)
+
+
+def labelled(api, path, value):
+    return [
+        each["metadata"]["name"] for each in api.items(path.rpartition("/")[0], labelSelector=f"dra.test/step={value}")
+    ]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        case("DeviceClass", lambda objects, _: objects.device_class(), marks=pytest.mark.upstream("U001")),
+        case("ResourceClaim", lambda objects, _: objects.claim(), marks=pytest.mark.upstream("U002")),
+        case("ResourceClaimTemplate", lambda objects, _: objects.template(), marks=pytest.mark.upstream("U003")),
+        case("ResourceSlice", lambda objects, _: objects.slice(), marks=pytest.mark.upstream("U004")),
+        case(
+            "ResourcePoolStatusRequest",
+            lambda _, drivers: drivers.offer(0).pools.status_request(),
+            marks=[pytest.mark.upstream("U006"), pytest.mark.gates(DRAResourcePoolStatus=True)],
+        ),
+    ],
+)
+def test_object_supports_every_verb(objects, drivers, make):
+    """It can be created, read, listed, updated, patched in all four ways, and deleted."""
+    api, body = objects.api, make(objects, drivers)
+    path, name, value = objects.create(body), body["metadata"]["name"], objects.driver
+    identity = {"apiVersion": body["apiVersion"], "kind": body["kind"]}
+    spec = api.get(path)["spec"]
+
+    api.update(path, lambda stored: stored["metadata"]["labels"].update({"dra.test/step": value}))
+    assert labelled(api, path, value) == [name]
+
+    api.patch(path, {"metadata": {"annotations": {"merge": "done"}}})
+    api.patch(path, {"metadata": {"annotations": {"strategic": "done"}}}, "strategic")
+    api.patch(path, [{"op": "add", "path": "/metadata/annotations/json", "value": "done"}], "json")
+    api.patch(path, identity | {"metadata": {"name": name, "annotations": {"apply": "done"}}}, "apply")
+    assert api.get(path)["metadata"]["annotations"] == dict.fromkeys(["merge", "strategic", "json", "apply"], "done")
+    assert api.get(path)["spec"] == spec
+
+    api.delete(path)
+    assert (api.find(path), labelled(api, path, value)) == (None, [])
+
+
+@pytest.mark.upstream("U002")
+def test_status_of_a_claim_takes_every_patch(objects):
+    """An empty allocation and its consumers can be written through `status` in every way, and not past it."""
+    api, body = objects.api, objects.claim()
+    path = objects.create(body)
+    one, two, three, four = ({"apiGroup": "dra.test", "resource": "things", "name": n, "uid": n} for n in "abcd")
+
+    api.patch(path, {"status": {"allocation": {}}})
+    assert "allocation" not in api.get(path)["status"]
+
+    api.update(f"{path}/status", lambda stored: stored.update(status={"allocation": {}}))
+    api.patch(f"{path}/status", {"status": {"reservedFor": [one]}})
+    api.patch(f"{path}/status", {"status": {"reservedFor": [two]}}, "strategic")
+    api.patch(f"{path}/status", [{"op": "add", "path": "/status/reservedFor/-", "value": three}], "json")
+    identity = {key: body[key] for key in ("apiVersion", "kind", "metadata")}
+    api.patch(f"{path}/status", identity | {"status": {"reservedFor": [four]}}, "apply")
+
+    assert sorted(entry["name"] for entry in api.get(path)["status"]["reservedFor"]) == list("abcd")
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        case("claim", lambda objects: objects.claim(), {"devices": {"requests": []}}),
+        case(
+            "template",
+            lambda objects: objects.template(),
+            {"spec": {"devices": {"requests": []}}},
+            marks=pytest.mark.upstream("U003"),
+        ),
+        case("driver-of-a-slice", lambda objects: objects.slice(), {"driver": "other.dra.test"}),
+        case("node-of-a-slice", lambda objects: objects.slice(), {"nodeName": "no-other-node"}),
+        case("pool-of-a-slice", lambda objects: objects.slice(), {"pool": {"name": "other"}}),
+    ],
+)
+def test_field_is_immutable(objects, make, change):
+    """A change to it is refused as invalid."""
+    path = objects.create(make(objects))
+
+    with pytest.raises(ApiError, match=r"422 .*immutable"):
+        objects.api.patch(path, {"spec": change})
+
+
+def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluster):
+    """An allocation is immutable, and a claim with a consumer must have one."""
+    driver = drivers.offer()
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(0))
+
+    with pytest.raises(ApiError, match=r"422 .*immutable"):
+        claim.allocate(driver.device(1))
+    with claim.reservations_full(), pytest.raises(ApiError, match=r"422 .*reservedFor"):
+        cluster.api.patch(f"{claim.path}/status", {"status": {"allocation": None}})
+
+
+def test_reservations_are_limited(ns, drivers, cluster):
+    """`reservedFor` takes 256 consumers (32 before 1.32.1), and not one more."""
+    driver = drivers.offer()
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device())
+    one_more = {"apiGroup": "dra.test", "resource": "things", "name": "more", "uid": "more"}
+
+    with claim.reservations_full(), pytest.raises(ApiError, match=r"422 .*reservedFor: Too (many|long)"):
+        cluster.api.patch(f"{claim.path}/status", {"status": {"reservedFor": [one_more]}}, "strategic")
+
+
+def test_request_asks_for_one_device_by_default(objects):
+    """Without a mode and a count, a request is for exactly one device."""
+    stored = objects.try_out(objects.claim(objects.request(allocationMode=None, count=None)))
+
+    (request,) = stored["spec"]["devices"]["requests"]
+    assert request.get("exactly", request).items() >= {"allocationMode": "ExactCount", "count": 1}.items()
+
+
+def requests(objects, count):
+    return [objects.request(f"r{number}") for number in range(count)]
+
+
+def devices(count, **details):
+    return [DeviceSpec(f"dev-{number}", **details) for number in range(count)]
+
+
+def attributes(count):
+    return {f"a{number}": number for number in range(count)}
+
+
+def keys(count, **rest):
+    return [{"key": f"dra.test/k{number}", **rest} for number in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "make"),
+    [
+        case("requests", 32, lambda o, n: o.claim(*requests(o, n))),
+        case("selectors-of-a-request", 32, lambda o, n: o.claim(o.request(selectors=["true"] * n))),
+        case("selectors-of-a-class", 32, lambda o, n: o.device_class(selectors=["true"] * (n - 1))),
+        case("constraints", 32, lambda o, n: o.claim(constraints=[Constraint("dra.test/a")] * n)),
+        case("configurations-of-a-claim", 32, lambda o, n: o.claim(config=[o.config({})] * n)),
+        case("configurations-of-a-class", 32, lambda o, n: o.device_class(config=[o.config({})] * n)),
+        case("parameters", 10240, lambda o, n: o.claim(config=[o.config({"k": "v" * (n - 8)})]), marks=since_1_32),
+        case("expression", 10240, lambda o, n: o.claim(o.request(selectors=["true".ljust(n)])), marks=since_1_32),
+        case("devices", 128, lambda o, n: o.slice(devices(n))),
+        case(
+            "attributes-and-capacities",
+            32,
+            lambda o, n: o.slice(devices(1, attributes=attributes(n - 1), capacity={"memory": "1Gi"})),
+        ),
+        case("name-of-an-attribute", 32, lambda o, n: o.slice(devices(1, attributes={"a" * n: 1}))),
+        case("value-of-an-attribute", 64, lambda o, n: o.slice(devices(1, attributes={"a": "v" * n}))),
+        case("name-of-a-pool", 253, lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node"))),
+        case("alternatives", 8, lambda o, n: o.claim(FirstAvailable("main", requests(o, n))), marks=has_alternatives),
+        case("tolerations", 16, lambda o, n: o.claim(o.request(tolerations=keys(n))), marks=has_taints),
+    ],
+)
+def test_size_is_limited(objects, limit, make):
+    """An object at the documented limit is accepted, and one just past it is invalid."""
+    assert objects.refusal(make(objects, limit)) == ""
+    assert re.search(rf"(Too |must not exceed).*\b{limit}\b", objects.refusal(make(objects, limit + 1)))
+
+
+COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        case("unknown-mode", lambda o: o.claim(o.request(allocationMode="Some")), "allocationMode"),
+        case("count-with-all", lambda o: o.claim(o.request(allocationMode="All")), "count"),
+        case("negative-count", lambda o: o.claim(o.request(count=-1)), "count"),
+        case("request-twice", lambda o: o.claim(o.request(), o.request()), "Duplicate"),
+        case("device-twice", lambda o: o.slice(devices(1) * 2), "Duplicate"),
+        case("configuration-of-no-request", lambda o: o.claim(config=[o.config({}, ["absent"])]), "absent"),
+        case("constraint-on-no-request", lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]), "absent"),
+        case("constraint-without-domain", lambda o: o.claim(constraints=[Constraint("numa")]), "matchAttribute"),
+        case("pool-without-slices", lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)), "resourceSliceCount"),
+        case("selector-with-bad-syntax", lambda o: o.claim(o.request(selectors=["device."])), "compilation failed"),
+        case("selector-that-is-no-test", lambda o: o.claim(o.request(selectors=["1 + 1"])), "must evaluate to bool"),
+        case(
+            "selector-that-is-too-costly",
+            lambda o: o.claim(o.request(selectors=[reduce(lambda inner, _: COSTLY.format(inner), range(7), "true")])),
+            "cost limit",
+            marks=since_1_32,
+        ),
+    ],
+)
+def test_malformed_object_is_refused(objects, make, complaint):
+    """It is invalid, and the answer says where."""
+    assert complaint in objects.refusal(make(objects))
+
+
+@pytest.mark.old_api
+@pytest.mark.parametrize(
+    "version",
+    [
+        case(
+            "v1beta1", "v1beta1", marks=[pytest.mark.upstream("U007"), pytest.mark.versions(since="1.32", until="1.37")]
+        ),
+        case(
+            "v1beta2", "v1beta2", marks=[pytest.mark.upstream("U008"), pytest.mark.versions(since="1.33", until="1.37")]
+        ),
+    ],
+)
+def test_template_written_through_a_beta_version_works(ns, drivers, version):
+    """Its selector and configuration decide what the container gets."""
+    driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size}) for size in (1, 2)])
+    large = driver.request(selectors=[f"{driver.attribute('size')} == 2"])
+    template = ns.create_template(large, config=[driver.config({"through": version})], through=version)
+
+    (seen,) = ns.run_pod("user", [template]).seen()
+
+    assert (seen.device, seen.config[0]["parameters"]) == (driver.device(1), {"through": version})
+
+
+@pytest.mark.upstream("U010")
+def test_quota_limits_the_number_of_claims(ns, drivers):
+    """A quota counts a claim that exists already, and refuses the next."""
+    counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
+    ns.create_claim(driver.device_class, name="first")
+    ns.set_quota({counter: 1})
+    until("the quota to count the claim", ns.quota_used, {counter: 1}.__eq__)
+
+    with pytest.raises(ApiError, match="exceeded quota"):
+        ns.create_claim(driver.device_class, name="second")
+
+
+def test_quota_limits_the_devices_of_a_class(ns, drivers):
+    """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
+    driver = drivers.offer(0)
+    ns.set_quota({f"{driver.name}.deviceclass.resource.k8s.io/devices": 3})
+    ns.create_claim(driver.request(count=2), name="two")
+
+    with pytest.raises(ApiError, match="exceeded quota"):
+        ns.create_claim(driver.request(count=2), name="two-more")
+    ns.create_claim(driver.request(count=1), name="one-more")
+
+
+@pytest.mark.upstream("U078")
+def test_policy_can_confine_a_plugin_to_its_own_node(ns, objects):
+    """A pod's token names its node, so an admission policy can refuse it slices of other nodes and of all nodes."""
+    pod = ns.create_parked_pod("plugin", [])
+    own, foreign, everywhere = Pool("p", pod.node), Pool("p", "another-node"), Pool("p")
+    plugin = objects.account({"resourceslices": ["create"]}, of=pod)
+    assert objects.refusal(objects.slice(pool=foreign), by=plugin) == ""
+
+    node_of_caller = 'request.userInfo.extra["authentication.kubernetes.io/node-name"][0]'
+    objects.admit_slices_only_if(f"has(object.spec.nodeName) && object.spec.nodeName == {node_of_caller}", "not yours")
+    until("the policy to be in force", lambda: objects.refusal(objects.slice(pool=foreign), by=plugin))
+
+    answers = [objects.refusal(objects.slice(pool=pool), by=plugin) for pool in (own, foreign, everywhere)]
+    assert [answer[-9:] for answer in answers] == ["", "not yours", "not yours"]

@@ -1,0 +1,58 @@
+"""Devices that must become ready before their pod is bound."""
+
+import pytest
+
+from dra_conformance.testing import DeviceSpec, Pool, throughout
+
+pytestmark = [
+    pytest.mark.binding,
+    pytest.mark.gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True),
+]
+
+ATTACHED, POWERED, BROKEN = "dra.test/attached", "dra.test/powered", "dra.test/broken"
+FABRIC = DeviceSpec("fabric", fields={"bindingConditions": [ATTACHED, POWERED], "bindingFailureConditions": [BROKEN]})
+SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS = 5
+
+
+@pytest.mark.slow
+def test_pod_is_bound_only_when_every_condition_is_true(ns, drivers):
+    """The claim is allocated at once, with a copy of the conditions. One of two is not enough."""
+    driver = drivers.start([FABRIC])
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.create_pod("user", [claim])
+    claim.wait_allocated()
+    assert claim.results()[0].items() >= FABRIC.fields.items()
+
+    claim.report(driver.device(), true=[ATTACHED])
+    throughout("an unbound pod", lambda: not pod.is_scheduled(), seconds=SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS + 2)
+
+    claim.report(driver.device(), true=[ATTACHED, POWERED])
+    pod.wait_running()
+
+    assert pod.devices() == driver.devices()
+
+
+@pytest.mark.slow
+def test_failure_condition_makes_the_scheduler_choose_again(drivers, scheduler):
+    """The pod is never bound with the device that failed, and gets the one that replaces it."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([FABRIC])
+    claim = scheduler.submit(driver.device_class)
+    claim.wait_allocated()
+
+    published.change([DeviceSpec("spare")])
+    claim.report(published.device("fabric"), true=[BROKEN])
+    scheduler.pod_of(claim).wait_scheduled()
+
+    assert claim.device_names() == ["spare"]
+
+
+def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
+    """Though every node can reach the device, the allocation is for the chosen node alone."""
+    driver = drivers.offer(0)
+    driver.pools.publish([DeviceSpec("fabric", fields={"bindsToNode": True})], Pool("network"))
+
+    claim = scheduler.allocates(driver.device_class)
+
+    (term,) = claim.status()["allocation"]["nodeSelector"]["nodeSelectorTerms"]
+    assert term["matchFields"][0]["values"] == [scheduler.pod_of(claim).node]

@@ -1,0 +1,103 @@
+"""Devices that several claims share by capacity."""
+
+import pytest
+
+from dra_conformance.testing import DeviceSpec
+
+pytestmark = [pytest.mark.capacity, pytest.mark.gates(DRAConsumableCapacity=True)]
+
+
+def shareable(name="shared", attributes=None, **policy):
+    memory = {"value": "8Gi"} | ({"requestPolicy": policy} if policy else {})
+    return DeviceSpec(name, attributes or {}, {"allowMultipleAllocations": True, "capacity": {"memory": memory}})
+
+
+def needing(driver, amount, name="main", **more):
+    return driver.request(name, capacity={"requests": {"memory": amount}}, **more)
+
+
+def consumed(claim):
+    return [result["consumedCapacity"]["memory"] for result in claim.results()]
+
+
+@pytest.mark.upstream("U089")
+def test_claims_share_a_device_up_to_its_capacity(ns, drivers):
+    """Two pods of 4Gi run on a device of 8Gi, and one of 8Gi waits until both have gone."""
+    driver = drivers.start([shareable()])
+    halves = [ns.run_pod(name, [ns.create_claim(needing(driver, "4Gi"), name=name)]) for name in ("left", "right")]
+    assert [pod.devices() for pod in halves] == [driver.devices()] * 2
+    whole = ns.create_pod("whole", [ns.create_claim(needing(driver, "8Gi"), name="whole")])
+    whole.wait_unschedulable("cannot allocate all claims")
+
+    halves[0].delete()
+    ns.create_parked_pod("bystander", []).wait_scheduled()
+    assert not whole.is_scheduled()
+
+    halves[1].delete()
+    whole.wait_running()
+    assert whole.devices() == driver.devices()
+
+
+@pytest.mark.upstream("U090")
+def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
+    """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""
+    driver = drivers.start([DeviceSpec("plain", {"plain": True}), shareable(attributes={"plain": False})])
+    plain = driver.request("c", selectors=[driver.attribute("plain")])
+    claim = ns.create_claim(needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"), plain)
+
+    pod = ns.run_pod("user", [claim])
+
+    shares = {result["request"]: result.get("shareID") for result in claim.results()}
+    assert (len({shares["a"], shares["b"]} - {None}), shares["c"]) == (2, None)
+    assert {seen.request: seen.device.name for seen in pod.seen()} == {"a": "shared", "b": "shared", "c": "plain"}
+
+
+def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
+    """With no policy, nothing is left for another claim."""
+    driver = drivers.offer([shareable()])
+
+    assert consumed(scheduler.allocates(driver.device_class)) == ["8Gi"]
+    scheduler.refuses(needing(driver, "1"))
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [{"validValues": ["1Gi", "2Gi", "3Gi"]}, {"validRange": {"min": "1Gi", "step": "1Gi", "max": "3Gi"}}],
+    ids=["values", "range"],
+)
+def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
+    """An amount is rounded up to a valid one, none gives the default, and one above the largest is not met."""
+    driver = drivers.offer([shareable(default="2Gi", **policy)])
+
+    scheduler.refuses(needing(driver, "3073Mi"))
+    claim = scheduler.allocates(needing(driver, "1", "a"), driver.request("b"), needing(driver, "2049Mi", "c"))
+
+    assert consumed(claim) == ["1Gi", "2Gi", "3Gi"]
+
+
+def test_amount_selects_among_unshared_devices(drivers, scheduler):
+    """A device that is too small is passed over, and one that is large enough is taken whole."""
+    driver = drivers.offer([DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)])
+
+    assert scheduler.allocates(needing(driver, "3Gi")).device_names() == ["dev-8"]
+    scheduler.refuses(needing(driver, "3Gi"))
+
+
+def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
+    """They get shares of different devices, though the first has room for both."""
+    driver = drivers.offer([shareable(f"dev-{number}", {"card": number}) for number in range(2)])
+    requests = [needing(driver, "1Gi", name) for name in "ab"]
+
+    claim = scheduler.allocates(*requests, constraints=[driver.constraint("card", distinct=True)])
+
+    assert claim.device_names() == ["dev-0", "dev-1"]
+
+
+@pytest.mark.known_bug("distinct-attribute-repeats")
+def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers, scheduler):
+    """A request for three gets three different values, though a repeat comes first."""
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 1, 0, 2))])
+
+    claim = scheduler.allocates(driver.request(count=3), constraints=[driver.constraint("card", distinct=True)])
+
+    assert {"dev-1", "dev-3"} < set(claim.device_names()), "devices with the same value were taken for distinct"

@@ -1,0 +1,83 @@
+"""What drivers report in the status of a claim, and who may."""
+
+import pytest
+
+from dra_conformance.testing import ApiError, Pool
+
+pytestmark = [pytest.mark.device_status, pytest.mark.gates(DRAResourceClaimDeviceStatus=True)]
+
+granular = pytest.mark.gates(DRAResourceClaimGranularStatusAuthorization=True)
+
+WRITE_STATUS = {"resourceclaims/status": ["get", "update"]}
+ON_OWN_NODE = WRITE_STATUS | {"resourceclaims/driver": ["associated-node:update"]}
+ON_ANY_NODE = {"resourceclaims/driver": ["arbitrary-node:update"]}
+
+
+def reported(claim):
+    return [entry.get("data") for entry in claim.status().get("devices", [])]
+
+
+@pytest.mark.upstream("U081")
+def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, objects):
+    """Conditions, data and network data from the claim's node are stored, and go when the claim is deallocated."""
+    driver = drivers.offer()
+    claim = scheduler.allocates(driver.device_class)
+    (device,) = claim.devices()
+    plugin = objects.account(ON_OWN_NODE, driver=driver.name, of=scheduler.pod_of(claim))
+    network = {"interfaceName": "net1", "ips": ["192.0.2.5/24"], "hardwareAddress": "02:00:00:00:00:01"}
+
+    claim.report(device, by=plugin, true=["Ready"], data={"round": 1}, networkData=network)
+    (entry,) = claim.status()["devices"]
+    assert (entry["conditions"][0]["type"], entry["data"], entry["networkData"]) == ("Ready", {"round": 1}, network)
+
+    claim.report(device, by=plugin, data={"round": 2})
+    assert reported(claim) == [{"round": 2}]
+
+    scheduler.release(claim)
+    assert reported(claim) == []
+
+
+def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, scheduler):
+    """It is refused for a device that the claim lacks, with a bad address, or with more than eight conditions."""
+    driver = drivers.offer(2)
+    claim = scheduler.allocates(driver.device_class)
+    (device,), (other,) = claim.devices(), driver.devices() - claim.devices()
+    kinds = [f"Kind{number}" for number in range(9)]
+
+    with pytest.raises(ApiError, match=r"422 .*must be an allocated device"):
+        claim.report(other)
+    with pytest.raises(ApiError, match=r"422 .*networkData\.ips"):
+        claim.report(device, networkData={"ips": ["192.0.2.5"]})
+    with pytest.raises(ApiError, match=r"422 .*conditions"):
+        claim.report(device, true=kinds)
+    claim.report(device, true=kinds[:8])
+
+
+@granular
+@pytest.mark.upstream("U082")
+def test_nodes_driver_may_not_report_on_a_claim_of_no_node(drivers, scheduler, objects):
+    """Its right is for claims that are tied to its node, and the refusal names the verb that it lacks."""
+    driver = drivers.offer(0)
+    device = driver.pools.publish(["disk"], Pool("network")).device("disk")
+    claim = scheduler.allocates(driver.device_class)
+    plugin = objects.account(ON_OWN_NODE, driver=driver.name, of=scheduler.pod_of(claim))
+
+    with pytest.raises(ApiError, match=r"422 .*arbitrary-node:update"):
+        claim.report(device, by=plugin)
+
+
+@granular
+@pytest.mark.upstream("U083")
+@pytest.mark.parametrize("for_all", [False, True], ids=["for-the-driver", "for-all-drivers"])
+def test_other_account_needs_the_right_for_any_node(drivers, scheduler, objects, for_all):
+    """Neither the right to write status nor one for another driver is enough."""
+    driver = drivers.offer(1)
+    claim = scheduler.allocates(driver.device_class)
+    controller = objects.account(WRITE_STATUS | ON_ANY_NODE, driver="another.dra.test")
+    with pytest.raises(ApiError, match=r"422 .*arbitrary-node:update"):
+        claim.report(driver.device(), by=controller, data={})
+
+    objects.account(ON_ANY_NODE, driver="" if for_all else driver.name)
+    claim.report(driver.device(), by=controller, data={"allowed": True})
+
+    assert reported(claim) == [{"allowed": True}]

@@ -1,0 +1,201 @@
+"""Extended resources, such as `example.com/gpu: 1`, that a DeviceClass stands for."""
+
+import re
+
+import pytest
+
+from dra_conformance.testing import ApiError, Container, Deadline, DeviceClass, until
+
+pytestmark = [pytest.mark.extended_resources, pytest.mark.gates(DRAExtendedResource=True)]
+
+since_1_35 = pytest.mark.versions(since="1.35")
+
+
+def serve(driver, name="widget"):
+    """Make a class for an extended resource, and return the resource."""
+    driver.create_class(name, resource=f"{driver.name}/{name}")
+    return f"{driver.name}/{name}"
+
+
+def asking(resource, count=1, name="main", **more):
+    return Container(name, limits={resource: count}, **more)
+
+
+@pytest.mark.upstream("U098", "U108")
+def test_container_gets_a_device_for_its_extended_resource(ns, driver):
+    """The scheduler makes a claim, which the pod's status maps to the container. The other containers get nothing."""
+    widget = serve(driver)
+    others = [Container("init", role="init"), Container("sidecar", role="sidecar")]
+
+    pod = ns.run_pod("user", [], [*others, asking(widget)])
+
+    (claim,), status = ns.claims(), pod.get()["status"]["extendedResourceClaimStatus"]
+    (mapping,) = status["requestMappings"]
+    assert (status["resourceClaimName"], mapping["containerName"], mapping["resourceName"]) == (
+        claim.name,
+        "main",
+        widget,
+    )
+    assert re.fullmatch(r"container-2-request-\d", mapping["requestName"])
+    assert pod.devices() == claim.devices(mapping["requestName"])
+    assert pod.devices("init") == pod.devices("sidecar") == set()
+
+
+@pytest.mark.upstream("U099")
+def test_container_may_ask_for_three_resources(ns, driver):
+    """It gets a device for each."""
+    resources = [serve(driver, name) for name in "abc"]
+
+    pod = ns.run_pod("user", [], [Container("main", limits=dict.fromkeys(resources, 1))])
+
+    assert len(pod.devices()) == len({seen.request for seen in pod.seen()}) == 3
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        pytest.param((1, 1, 1), id="one-each", marks=pytest.mark.upstream("U100")),
+        pytest.param((1, 2, 3), id="one-two-three", marks=pytest.mark.upstream("U101")),
+    ],
+)
+def test_each_container_gets_devices_of_its_own(ns, drivers, counts):
+    """Each gets as many as it asks for, and no two get the same."""
+    widget = serve(drivers.start(devices=6))
+
+    pod = ns.run_pod("user", [], [asking(widget, count, name) for name, count in zip("abc", counts, strict=True)])
+
+    got = [pod.devices(name) for name in "abc"]
+    assert (tuple(map(len, got)), len(set().union(*got))) == (counts, sum(counts))
+
+
+@pytest.mark.parametrize(
+    ("status", "phase"),
+    [
+        pytest.param(0, "Succeeded", id="succeeded", marks=pytest.mark.upstream("U104")),
+        pytest.param(1, "Failed", id="failed", marks=pytest.mark.upstream("U105")),
+    ],
+)
+def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, status, phase):
+    """The claim that the scheduler made goes, while the pod's object stays."""
+    pod = ns.create_pod("brief", [], [asking(serve(driver), exits=status)])
+
+    pod.wait_finished(phase)
+
+    assert len(pod.devices()) == 1
+    until("the finished pod's claim to go", ns.claims, lambda claims: not claims, deadline=Deadline.GLANCE)
+
+
+@pytest.mark.upstream("U106")
+def test_pod_waits_while_all_devices_are_taken(ns, drivers):
+    """It runs when they are freed."""
+    driver = drivers.start(devices=2)
+    widget = serve(driver)
+    holder = ns.run_pod("holder", [], [asking(widget, 2)])
+    waiting = ns.create_pod("waiting", [], [asking(widget)])
+    waiting.wait_unschedulable("cannot allocate all claims")
+
+    holder.delete()
+    waiting.wait_running()
+
+    assert len(waiting.devices()) == 1
+
+
+@pytest.mark.upstream("U107")
+def test_malformed_resource_name_is_refused(ns, drivers):
+    """Neither a class nor a pod may have one."""
+    with pytest.raises(ApiError, match=r"422 .*extendedResourceName"):
+        drivers.offer(0).create_class("bad", resource="no-domain")
+    with pytest.raises(ApiError, match=r"422 .*resources\.limits"):
+        ns.create_pod("bad", [], [asking("dra.test/not valid")])
+
+
+@pytest.mark.upstream("U109")
+def test_asking_for_none_makes_no_claim(ns, driver):
+    """The pod runs without a device."""
+    pod = ns.run_pod("user", [], [asking(serve(driver), 0)])
+
+    assert (ns.claims(), pod.devices()) == ([], set())
+
+
+@pytest.mark.serial
+@pytest.mark.upstream("U110")
+def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver):
+    """A pod that found no node with the resource runs once a class stands for it."""
+    pod = ns.create_pod("user", [], [asking(f"{driver.name}/widget")])
+    pod.wait_unschedulable("Insufficient")
+
+    serve(driver)
+    pod.wait_running()
+
+    assert len(pod.devices()) == 1
+
+
+@since_1_35
+@pytest.mark.upstream("U102")
+def test_every_class_has_an_implicit_resource(ns, driver):
+    """A container may ask by the name of a class, and by an explicit name beside it."""
+    limits = {f"deviceclass.resource.kubernetes.io/{driver.name}": 1, serve(driver): 1}
+
+    assert len(ns.run_pod("user", [], [Container("main", limits=limits)]).devices()) == 2
+
+
+@since_1_35
+@pytest.mark.upstream("U103")
+def test_quota_counts_each_device_once_under_every_name(ns, driver):
+    """Devices asked for by the explicit name, the implicit one and a claim add up to the same under each."""
+    widget, name = serve(driver), f"widget.{driver.name}"
+    implicit = f"deviceclass.resource.kubernetes.io/{name}"
+    counters = [f"requests.{widget}", f"requests.{implicit}", f"{name}.deviceclass.resource.k8s.io/devices"]
+    ns.set_quota(dict.fromkeys(counters, 10))
+    claim = ns.create_claim(DeviceClass(name, driver.name))
+
+    pod = ns.run_pod("user", [claim], [Container("main", [claim], limits={widget: 1, implicit: 2})])
+
+    assert len(pod.devices()) == 4
+    until("four devices under each name", ns.quota_used, dict.fromkeys(counters, 4).__eq__, times=3)
+
+
+@since_1_35
+@pytest.mark.slow
+@pytest.mark.alone
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U111", "U112", "U113")
+def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, cluster):
+    """A plugin serves the resource on its node, with no claim. DRA does elsewhere, and when the plugin has gone."""
+    with_plugin, without = cluster.nodes[:2]
+    driver = drivers.start(nodes=[with_plugin, without])
+    driver.create_class("widget", resource=device_plugins.resource)
+    asks = [asking(device_plugins.resource)]
+
+    with device_plugins.running(with_plugin):
+        by_plugin = ns.run_pod("by-plugin", [], asks, only_on=with_plugin)
+        assert (by_plugin.variable("PLUGIN_DEVICES") in device_plugins.ids, by_plugin.devices()) == (True, set())
+        assert ns.claims() == []
+
+        assert [device.pool for device in ns.run_pod("elsewhere", [], asks, only_on=without).devices()] == [without]
+        by_plugin.delete()
+
+    successor = ns.run_pod("successor", [], asks, only_on=with_plugin)
+    assert ([device.pool for device in successor.devices()], successor.variable("PLUGIN_DEVICES")) == (
+        [with_plugin],
+        "",
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.disruptive
+@pytest.mark.versions(since="1.36", until="1.36")
+@pytest.mark.upstream("U172")
+def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, cluster):
+    """While the control plane has the gate off, a new pod finds no such resource. It runs when the gate is back."""
+    widget = serve(driver)
+    old = ns.run_pod("old", [], [asking(widget)])
+    containers, devices = old.running_containers(), old.devices()
+
+    with cluster.gate_off("DRAExtendedResource", ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]):
+        new = ns.create_pod("new", [], [asking(widget)])
+        new.wait_unschedulable("Insufficient")
+    new.wait_running()
+
+    assert (old.running_containers(), old.devices_now()) == (containers, devices)
+    assert len(new.devices() | devices) == 2

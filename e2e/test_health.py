@@ -1,0 +1,108 @@
+"""The health of devices in the status of a pod."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, Deadline, DeviceSpec
+
+pytestmark = [pytest.mark.health, pytest.mark.versions(since="1.34"), pytest.mark.gates(ResourceHealthStatus=True)]
+
+since_1_35 = pytest.mark.versions(since="1.35")
+
+
+@pytest.fixture
+def driver(drivers):
+    return drivers.start(health=True)
+
+
+def run_healthy(ns, driver, name="user"):
+    claim = ns.create_claim(driver.device_class, name=name)
+    pod = ns.create_pod(name, [claim])
+    pod.wait_running(hurry=True)
+    driver.report_health(*claim.devices(), "Healthy")
+    pod.wait_health("Healthy")
+    return pod
+
+
+@pytest.mark.upstream("U114", "U119")
+def test_each_pods_status_follows_its_own_device(ns, driver):
+    """Of three pods, the one whose device fails shows it unhealthy and then healthy again, and the others do not."""
+    ailing, *others = (run_healthy(ns, driver, name) for name in ("first", "second", "third"))
+
+    driver.report_health(*ailing.devices(), "Unhealthy")
+    ailing.wait_health("Unhealthy")
+    assert [entry["health"] for pod in others for entry in pod.health().values()] == ["Healthy"] * 2
+
+    driver.report_health(*ailing.devices(), "Healthy")
+    ailing.wait_health("Healthy")
+
+
+@pytest.mark.known_bug("no-health-for-generated-claims")
+def test_health_is_shown_for_a_generated_claim(ns, driver):
+    """It does not matter that the claim's name is not that of the pod's entry."""
+    pod = ns.run_pod("generated", [ns.create_template(driver.device_class)])
+
+    driver.report_health(*pod.devices(), "Unhealthy")
+    run_healthy(ns, driver)  # So the kubelet has had the report.
+
+    pod.wait_health("Unhealthy", hurry=True, deadline=Deadline.GLANCE)
+
+
+@pytest.mark.upstream("U117")
+def test_health_is_unknown_while_the_driver_is_away(ns, driver):
+    """It is known again when the driver is back."""
+    pod = run_healthy(ns, driver)
+
+    driver.stop()
+    pod.wait_health("Unknown", hurry=True)
+
+    driver.start()
+    pod.wait_health("Healthy", hurry=True)
+
+
+@since_1_35
+@pytest.mark.upstream("U116")
+def test_health_and_prepare_share_one_connection(ns, driver):
+    """While the kubelet is both watching and preparing, it has one connection to the driver."""
+    run_healthy(ns, driver)
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.holding(PREPARE):
+        ns.create_pod("second", [claim])
+        driver.wait_call(PREPARE, claim)
+
+        assert len(driver.connections()) == 1
+
+
+@since_1_35
+@pytest.mark.upstream("U118")
+def test_health_is_watched_again_after_a_dropped_connection(ns, driver):
+    """A new pod is prepared, and the health of its device is shown."""
+    run_healthy(ns, driver, "before")
+
+    with driver.not_serving():
+        assert driver.connections() == []
+
+    run_healthy(ns, driver, "after")
+
+
+@since_1_35
+@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.upstream("U120")
+def test_health_is_shown_for_a_share_of_a_device(ns, drivers):
+    """A report on the device reaches a pod that has a share of it."""
+    driver = drivers.start([DeviceSpec("shared", fields={"allowMultipleAllocations": True})], health=True)
+
+    run_healthy(ns, driver)
+
+    assert ns.claims()[0].results()[0]["shareID"]
+
+
+@pytest.mark.gates(ResourceHealthStatusMessage=True)
+@pytest.mark.upstream("U122")
+def test_drivers_message_reaches_the_status(ns, driver):
+    """It changes even when the state does not."""
+    pod = run_healthy(ns, driver)
+
+    for message in ("too hot", "cooling down"):
+        driver.report_health(*pod.devices(), "Unhealthy", message)
+        pod.wait_health("Unhealthy", message)

@@ -1,0 +1,102 @@
+"""Pods and claims with devices of several drivers."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, until
+
+pytestmark = [pytest.mark.multi_driver, pytest.mark.versions(since="1.31")]
+
+
+def offering(services, since, row):
+    marks = [pytest.mark.versions(since=since, of="kubelet"), pytest.mark.upstream(row)]
+    return pytest.param(services, id="+".join(services), marks=marks)
+
+
+@pytest.fixture
+def joint(ns, driver, other_driver):
+    """A claim with one device of each driver."""
+    return ns.create_claim(driver.request("a"), other_driver.request("b"))
+
+
+@pytest.mark.parametrize(
+    "services",
+    [
+        offering(["v1beta1"], "1.32", "U057"),
+        offering(["v1"], "1.34", "U058"),
+        offering(["v1", "v1beta1"], "1.32", "U059"),
+    ],
+)
+def test_pod_gets_four_claims_of_two_drivers(ns, drivers, services):
+    """Each driver is asked for its own two claims, through a version of the service that it offers."""
+    pair = [drivers.start(services=services) for _ in range(2)]
+    claims = {
+        ns.create_claim(pair[number % 2].device_class, name=f"c{number}"): pair[number % 2] for number in range(4)
+    }
+
+    pod = ns.run_pod("user", list(claims))
+
+    assert pod.devices() == {device for claim in claims for device in claim.devices()}
+    assert len(pod.devices()) == 4
+    for driver in pair:
+        assert driver.prepared() == {claim.uid for claim, owner in claims.items() if owner is driver}
+        assert {call.service for call in driver.calls() if call.service} <= set(services)
+
+
+@pytest.mark.upstream("U060")
+def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(ns, driver, other_driver, joint):
+    """Each is called once to prepare and once to unprepare, and the container gets the device of each."""
+    pod = ns.run_pod("user", [joint])
+
+    assert {device.driver for device in pod.devices()} == {driver.name, other_driver.name}
+
+    pod.delete()
+
+    assert driver.history(joint).methods() == other_driver.history(joint).methods() == [PREPARE, UNPREPARE]
+
+
+@pytest.mark.upstream("U061")
+def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns, other_driver, joint):
+    """It does not start on half of its claim, and gets both devices once that driver recovers."""
+    with other_driver.failing(PREPARE):
+        pod = ns.create_pod("user", [joint])
+        pod.wait_event("FailedPrepareDynamicResources", containing="a fault that the test injected")
+
+        assert pod.started_containers() == []
+
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == joint.devices()
+
+
+@pytest.mark.slow
+@pytest.mark.upstream("U062")
+def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(ns, driver, other_driver, joint):
+    """It succeeds only when both drivers have unprepared."""
+    with other_driver.failing(UNPREPARE):
+        pod = ns.create_pod("brief", [joint], [Container("main", [joint], exits=0)])
+        other_driver.wait_call(UNPREPARE, joint, count=2)
+
+        assert pod.get()["status"]["phase"] != "Succeeded"
+
+    pod.wait_finished()
+
+    assert driver.prepared() == other_driver.prepared() == set()
+
+
+@pytest.mark.alone
+@pytest.mark.versions(since="1.34", of="kubelet")
+@pytest.mark.upstream("U065")
+def test_claims_in_use_are_counted_by_driver(ns, driver, other_driver, joint, cluster):
+    """The kubelet's gauge is 1 for each driver and for any while the pod runs. Then only a 0 for any remains."""
+
+    def gauge():
+        samples = cluster.kubelet_metrics(driver.node).samples("dra_resource_claims_in_use")
+        return {labels["driver_name"]: value for labels, value in samples}
+
+    pod = ns.run_pod("user", [joint])
+
+    assert gauge() == {driver.name: 1, other_driver.name: 1, "<any>": 1}
+
+    pod.delete()
+
+    until("no claim to be in use", gauge, {"<any>": 0}.__eq__)

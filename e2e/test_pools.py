@@ -1,0 +1,151 @@
+"""Pools, their generations, and the nodes that can reach them.
+
+An incomplete or invalid pool can stop the allocation of other drivers' devices, so those tests are hazardous.
+"""
+
+import pytest
+
+from dra_conformance.testing import DeviceSpec, Pool
+
+pytestmark = [pytest.mark.pools, pytest.mark.versions(since="1.31")]
+
+ALL = None
+
+
+@pytest.fixture
+def driver(drivers):
+    """It has a class, but no devices yet."""
+    return drivers.offer(0)
+
+
+def test_only_the_newest_generation_counts(driver, scheduler):
+    """A slice of an older generation is ignored, though it was written later."""
+    driver.pools.publish(["new"], Pool("pool", driver.node, generation=2))
+    driver.pools.publish(["old"], Pool("pool", driver.node, generation=1))
+
+    assert scheduler.allocates(driver.device_class).device_names() == ["new"]
+    scheduler.refuses(driver.device_class)
+
+
+def test_devices_of_one_name_in_two_pools_are_two_devices(driver, scheduler):
+    """A device is known by its driver, pool and name together."""
+    devices = {driver.pools.publish(["same"], Pool(name, driver.node)).device("same") for name in ("a", "b")}
+
+    first, second = (scheduler.allocates(driver.device_class) for _ in devices)
+
+    assert first.devices() | second.devices() == devices
+
+
+def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver, scheduler):
+    """Deleting its slice leaves the allocation, and the device is not free when it is published again."""
+    old = driver.pools.publish(["moving"])
+    claim = scheduler.allocates(driver.device_class)
+
+    old.delete()
+    driver.pools.publish(["moving", "spare"], Pool("extra", driver.node, generation=2))
+
+    assert scheduler.allocates(driver.device_class).device_names() == ["spare"]
+    assert claim.device_names() == ["moving"]
+
+
+@pytest.mark.nodes(2)
+def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
+    """Only a node that it selects can have the pool's devices, and the allocation carries the selector on."""
+    outside, inside = cluster.nodes[:2]
+    driver.pools.publish(["disk"], Pool("rack", nodes=[inside]))
+
+    scheduler.refuses(driver.device_class, only_on=outside)
+    claim = scheduler.allocates(driver.device_class)
+
+    assert scheduler.pod_of(claim).node == inside
+    assert claim.status()["allocation"]["nodeSelector"] == driver.slices()[0]["spec"]["nodeSelector"]
+
+
+def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
+    """A claim of devices that all nodes reach has no node selector. One local device ties it to that node."""
+    driver.pools.publish(["far-0", "far-1"], Pool("network"))
+    roaming = scheduler.allocates(driver.device_class)
+    driver.pools.publish(["near"])
+
+    tied = scheduler.allocates(driver.request(count=2))
+
+    assert "nodeSelector" not in roaming.status()["allocation"]
+    assert tied.status()["allocation"]["nodeSelector"]["nodeSelectorTerms"] == [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [driver.node]}]}
+    ]
+
+
+@pytest.mark.hazardous
+def test_all_waits_for_the_whole_of_a_pool(driver, scheduler):
+    """While a slice of the pool is missing, a request for all is not met. Then it gets the devices of both."""
+    pool = Pool("halves", driver.node, slices=2)
+    driver.pools.publish(["first"], pool)
+    claim = scheduler.holds_back(driver.request(count=ALL), because="")
+
+    driver.pools.publish(["second"], pool)
+    scheduler.pod_of(claim).wait_scheduled()
+
+    assert claim.device_names() == ["first", "second"]
+
+
+@pytest.mark.hazardous
+def test_pool_of_ten_full_slices_is_usable(driver, scheduler):
+    """Of 1280 devices, the scheduler finds the last."""
+    for part in range(10):
+        devices = [DeviceSpec(f"dev-{part}-{n}", {"last": (part, n) == (9, 127)}) for n in range(128)]
+        driver.pools.publish(devices, Pool("large", driver.node, slices=10))
+
+    claim = scheduler.allocates(driver.request(selectors=[driver.attribute("last")]))
+
+    assert claim.device_names() == ["dev-9-127"]
+
+
+@pytest.mark.hazardous
+@pytest.mark.nodes(2)
+@pytest.mark.known_bug("spread-pool-looks-incomplete")
+def test_pool_with_slices_on_two_nodes_is_complete(driver, cluster, scheduler):
+    """A request for all gets the devices that the pool has on the pod's node."""
+    for number, node in enumerate(cluster.nodes[:2]):
+        driver.pools.publish([f"dev-{number}"], Pool("spread", node, slices=2))
+    scheduler.release(scheduler.allocates(driver.request(count=1), only_on=cluster.nodes[1]))
+
+    claim, refusal = scheduler.answers(driver.request(count=ALL), only_on=cluster.nodes[1])
+
+    assert not refusal, f"a complete pool was taken for incomplete: {refusal}"
+    assert claim.device_names() == ["dev-1"]
+
+
+@pytest.mark.hazardous
+@pytest.mark.nodes(2)
+@pytest.mark.known_bug("incomplete-pool-blocks-other-nodes")
+def test_incomplete_pool_on_one_node_leaves_the_others_usable(driver, cluster, scheduler):
+    """A request for all is met on a node whose pool is whole."""
+    broken, whole = cluster.nodes[:2]
+    driver.pools.publish(["half"], Pool("broken", broken, slices=2))
+    driver.pools.publish(["whole"], Pool("whole", whole))
+    scheduler.release(scheduler.allocates(driver.device_class, only_on=whole))
+
+    claim, refusal = scheduler.answers(driver.request(count=ALL))
+
+    assert not refusal, f"one node's incomplete pool stopped allocation on all: {refusal}"
+    assert claim.device_names() == ["whole"]
+
+
+@pytest.mark.hazardous
+@pytest.mark.versions(since="1.32")
+@pytest.mark.known_bug("invalid-pool-blocks-other-drivers")
+def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers, scheduler):
+    """A pool that names a device twice is no obstacle to a claim for another driver's devices."""
+    broken = drivers.offer(0, driver.nodes)
+    # Pools are tried in no fixed order. With this many, one of them all but always comes before the good one.
+    for number in [*range(12)] * 2:
+        broken.pools.publish(["twice"], Pool(f"invalid-{number}", driver.node, slices=2))
+    driver.pools.publish([f"good-{number}" for number in range(3)])
+
+    refusals = [scheduler.answers(driver.device_class)[1] for _ in range(3)]
+
+    assert not any("invalid" in refusal for refusal in refusals), (
+        f"another driver's pool stopped allocation: {refusals}"
+    )
+    for claim in ns.claims():
+        claim.wait_allocated()

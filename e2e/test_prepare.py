@@ -1,0 +1,211 @@
+"""The kubelet's calls to a driver, and what follows when they fail, hang or overlap."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, until
+
+pytestmark = pytest.mark.prepare
+
+since_1_31 = pytest.mark.versions(since="1.31", of="kubelet")
+REFUSED = "FailedPrepareDynamicResources"
+
+
+@pytest.mark.upstream("U034")
+def test_pod_does_not_start_while_prepare_hangs(ns, driver):
+    """No container starts before the driver has answered, while other pods on the node do."""
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.holding(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        driver.wait_call(PREPARE, claim)
+        ns.run_pod("plain", only_on=driver.node)
+
+        assert (pod.get()["status"]["phase"], pod.started_containers()) == ("Pending", [])
+
+    pod.wait_running()
+
+    assert pod.devices() == claim.devices()
+
+
+@pytest.mark.parametrize(
+    ("how", "complaint"), [("refuse", "a fault that the test injected"), ("omit", "")], ids=["error", "silence"]
+)
+def test_claim_without_a_good_result_keeps_the_pod_from_starting(ns, driver, how, complaint):
+    """A call that succeeds, but has an error or no result for the claim, counts as failed."""
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.failing(PREPARE, how=how):
+        pod = ns.create_pod("user", [claim])
+        driver.wait_call(PREPARE, claim)
+        pod.wait_event(REFUSED, containing=complaint)
+
+        assert pod.started_containers() == []
+
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+
+
+@pytest.mark.slow
+@pytest.mark.upstream("U033")
+def test_failed_prepare_is_retried_unaided(ns, driver):
+    """The kubelet tries again by itself, with no change to the pod."""
+    claim = ns.create_claim(driver.device_class)
+    with driver.failing(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        pod.wait_event(REFUSED, containing="a fault that the test injected")
+
+    pod.wait_running(deadline=Deadline.KUBELET_RETRY)
+
+    assert pod.devices() == claim.devices()
+
+
+@pytest.mark.slow
+@pytest.mark.upstream("U040")
+def test_pod_succeeds_only_when_unprepare_has(ns, driver):
+    """A failed unprepare is retried, and the pod's phase waits for it."""
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.failing(UNPREPARE):
+        pod = ns.create_pod("brief", [claim], [Container("main", [claim], exits=0)])
+        driver.wait_call(UNPREPARE, claim, count=2)
+
+        assert pod.get()["status"]["phase"] != "Succeeded"
+        assert claim.reserved_for() == {pod.uid}
+
+    pod.wait_finished()
+
+    assert driver.prepared() == set()
+
+
+@pytest.mark.upstream("U038")
+def test_force_deleted_pod_is_unprepared(ns, driver):
+    """The kubelet unprepares the claim of a pod whose object was removed with no grace."""
+    claim = ns.create_claim(driver.device_class)
+
+    ns.run_pod("user", [claim]).delete(force=True)
+
+    driver.wait_unprepared(claim)
+
+
+@since_1_31
+@pytest.mark.slow
+@pytest.mark.upstream("U041")
+def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
+    """The kubelet goes on calling until the driver succeeds, though neither pod nor claim exists any more."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    with driver.failing(UNPREPARE):
+        pod.delete(force=True)
+        claim.delete()
+        claim.wait_gone()
+        driver.wait_call(UNPREPARE, claim, count=2)
+
+    driver.wait_unprepared(claim, deadline=Deadline.KUBELET_RETRY)
+
+
+@since_1_31
+@pytest.mark.known_bug("unprepared-pod-cannot-go")
+def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers):
+    """Nothing was prepared for it, so it need not wait for the driver."""
+    pod = ns.create_pod("user", [ns.create_claim(drivers.offer().device_class)])
+    pod.wait_event(REFUSED, containing="regist")
+
+    pod.delete(wait=False)
+
+    until("a pod that was never prepared to go", pod.is_gone, deadline=Deadline.GLANCE)
+
+
+@since_1_31
+@pytest.mark.upstream("U039")
+@pytest.mark.known_bug("namesake-claim-confused")
+def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver):
+    """A pod and claim with the names of force-deleted ones wait, with a warning, until the old one is unprepared."""
+    old = ns.create_claim(driver.device_class)
+    first = ns.run_pod("user", [old])
+
+    with driver.holding(UNPREPARE):
+        first.delete(force=True)
+        driver.wait_call(UNPREPARE, old)
+        old.delete()
+        old.wait_gone()
+        new = ns.create_claim(driver.device_class)
+        second = ns.create_pod("user", [new])
+        until(
+            "the kubelet to start the pod, or to say why not",
+            lambda: second.started_containers() or [event for event in second.events(REFUSED) if "same name" in event],
+        )
+
+        assert second.started_containers() == [], "the pod started on the old claim of that name"
+
+    second.wait_running(hurry=True)
+
+    assert second.devices() == new.devices()
+    assert driver.history(old)[-1].end < driver.history(new)[0].start
+
+
+@since_1_31
+@pytest.mark.known_bug("pod-joins-during-unprepare")
+def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns, driver):
+    """The kubelet does not count on a claim that the driver is just taking away."""
+    claim = ns.create_claim(driver.device_class)
+    first = ns.run_pod("first", [claim])
+
+    with driver.holding(UNPREPARE):
+        first.delete(wait=False)
+        driver.wait_call(UNPREPARE, claim)
+        second = ns.create_pod("second", [claim])
+        second.wait_scheduled()
+        ns.run_pod("plain", only_on=driver.node)  # It comes later, so the kubelet has turned to the other.
+
+    first.wait_gone()
+    second.label(nudged="yes")
+    until(
+        "the kubelet to prepare the claim again, or to go on without",
+        lambda: claim.uid in driver.prepared() or second.started_containers() or second.events("Failed"),
+        deadline=Deadline.KUBELET_RETRY,
+    )
+
+    assert driver.history(claim).methods()[-1] == PREPARE, "a pod was started on a claim that was being unprepared"
+    second.wait_running(hurry=True)
+
+
+@since_1_31
+@pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
+@pytest.mark.known_bug("prepare-appends-devices")
+def test_claim_that_is_prepared_twice_has_its_devices_once(ns, driver, podresources):
+    """When a call is repeated because another claim in it failed, PodResources still lists each device once."""
+    good, bad = (ns.create_claim(driver.device_class, name=name) for name in ("good", "bad"))
+    with driver.failing(PREPARE, bad, how="omit"):
+        pod = ns.create_pod("user", [good, bad])
+        driver.wait_call(PREPARE, good)
+        pod.wait_event(REFUSED, containing="NodePrepareResources")
+    pod.wait_running(hurry=True)
+
+    listed = podresources.listed(pod).containers["main"].devices()
+
+    assert set(listed) == pod.devices() == good.devices() | bad.devices()
+    assert len(listed) == 2, "a device is listed again for each time that it was prepared"
+
+
+@pytest.mark.alone
+@pytest.mark.versions(since="1.32", of="kubelet")
+@pytest.mark.known_bug("success-counted-as-error")
+def test_successful_prepare_is_counted_as_no_error(ns, driver, cluster):
+    """The kubelet's metric of its DRA operations grows under `is_error="false"`, and not under "true"."""
+
+    def counts():
+        metrics, name = cluster.kubelet_metrics(driver.node), "dra_operations_duration_seconds_count"
+        return [metrics.total(name, operation_name="PrepareResources", is_error=flag) for flag in ("false", "true")]
+
+    claim = ns.create_claim(driver.device_class)
+    with driver.holding(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        driver.wait_call(PREPARE, claim)
+        before = counts()
+    pod.wait_running()
+
+    growth = [after - earlier for after, earlier in zip(counts(), before, strict=True)]
+    assert sum(growth) == 1
+    assert growth == [1, 0], "a success was counted as an error"

@@ -1,0 +1,97 @@
+"""Requests with alternatives."""
+
+import pytest
+
+from dra_conformance.testing import Container, DeviceSpec, FirstAvailable
+
+pytestmark = [pytest.mark.prioritized_list, pytest.mark.gates(DRAPrioritizedList=True)]
+
+
+def impossible(driver):
+    return driver.request("impossible", selectors=["false"])
+
+
+def configured(pod, container="main"):
+    return [entry["parameters"]["for"] for seen in pod.seen(container) for entry in seen.config]
+
+
+@pytest.mark.upstream("U084")
+def test_first_alternative_that_fits_is_chosen(drivers, scheduler):
+    """The results are named after request and alternative. When none fits, the pod waits."""
+    driver = drivers.offer(3)
+    choice = FirstAvailable("main", [driver.request("four", 4), driver.request("two", 2), driver.request("one", 1)])
+
+    first, second = scheduler.allocates(choice), scheduler.allocates(choice)
+
+    assert [result.request for result in first.allocation()] == ["main/two"] * 2
+    assert [result.request for result in second.allocation()] == ["main/one"]
+    scheduler.refuses(choice)
+
+
+@pytest.mark.upstream("U085")
+def test_only_the_chosen_alternatives_configuration_applies(ns, driver):
+    """The container gets what is meant for the request and for the chosen alternative, and nothing else."""
+    choice = FirstAvailable("main", [impossible(driver), driver.request("chosen"), driver.request("spare")])
+    scopes = ["main", "main/impossible", "main/chosen", "main/spare"]
+    claim = ns.create_claim(choice, config=[driver.config({"for": scope}, [scope]) for scope in scopes])
+
+    pod = ns.run_pod("user", [claim])
+
+    assert pod.devices() == claim.devices("main/chosen")
+    assert configured(pod) == ["main", "main/chosen"]
+
+
+@pytest.mark.upstream("U086")
+def test_constraint_can_rule_out_an_alternative(drivers, scheduler):
+    """An alternative that fits by itself is passed over if its device would not agree with another request's."""
+    kinds = {"nic": 1, "large": 0, "small": 1}
+    driver = drivers.offer([DeviceSpec(kind, {"kind": kind, "numa": numa}) for kind, numa in kinds.items()])
+    nic, large, small = (driver.request(kind, selectors=[f'{driver.attribute("kind")} == "{kind}"']) for kind in kinds)
+
+    claim = scheduler.allocates(nic, FirstAvailable("gpu", [large, small]), constraints=[driver.constraint("numa")])
+
+    assert claim.device_names() == ["nic", "small"]
+
+
+@pytest.mark.upstream("U087")
+def test_each_container_gets_its_own_requests_alternative(ns, driver, other_driver):
+    """With two drivers, a container that names one request gets that one's device and configuration alone."""
+    owners = {"a": driver, "b": other_driver}
+    claim = ns.create_claim(
+        *(FirstAvailable(name, [impossible(owner), owner.request("chosen")]) for name, owner in owners.items()),
+        config=[owner.config({"for": name}, [name]) for name, owner in owners.items()],
+    )
+
+    pod = ns.run_pod("user", [claim], [Container(name, [claim.only(name)]) for name in owners])
+
+    for name in owners:
+        assert (pod.devices(name), configured(pod, name)) == (claim.devices(f"{name}/chosen"), [name])
+
+
+@pytest.mark.old_api
+@pytest.mark.versions(until="1.37")
+@pytest.mark.upstream("U009")
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_alternatives_written_through_a_beta_version_work(ns, drivers, version):
+    """The claim falls back to its second choice."""
+    driver = drivers.offer()
+    template = ns.create_template(
+        FirstAvailable("main", [impossible(driver), driver.request("chosen")]), through=version
+    )
+
+    pod = ns.create_parked_pod("user", [template])
+    pod.wait_scheduled()
+
+    assert [result.request for result in pod.claim(template).allocation()] == ["main/chosen"]
+
+
+@pytest.mark.known_bug("all-fails-as-an-alternative")
+def test_all_works_as_a_later_alternative(drivers, scheduler):
+    """It gets every matching device, as it would on its own."""
+    driver = drivers.offer(3)
+    scheduler.release(scheduler.allocates(driver.request(count=None)))
+
+    claim, refusal = scheduler.answers(FirstAvailable("main", [impossible(driver), driver.request("all", None)]))
+
+    got = refusal or claim.device_names()
+    assert got == ["dev-0", "dev-1", "dev-2"], f"all as a later alternative did not get all: {got}"

@@ -1,0 +1,247 @@
+"""Drivers that come, go and are updated, and what becomes of their slices."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, throughout, until
+
+pytestmark = pytest.mark.registration
+
+NOTIFY = "NotifyRegistrationStatus"
+
+
+def kubelet_since(minor):
+    return pytest.mark.versions(since=minor, of="kubelet")
+
+
+def ended(driver, method):
+    return [call for call in driver.calls() if call.method == method and call.end]
+
+
+def run_a_pod(ns, driver, name="user", **how):
+    claim = ns.create_claim(driver.device_class, name=name)
+    pod = ns.create_pod(name, [claim])
+    pod.wait_running(**how)
+    assert pod.devices() == claim.devices()
+    return pod, claim
+
+
+def assert_slices_outlast_the_grace(driver, uids):
+    assert uids
+    throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=Deadline.SLICE_GRACE)
+
+
+@kubelet_since("1.34")
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param("GetInfo", marks=pytest.mark.upstream("U051")),
+        pytest.param(NOTIFY, marks=[pytest.mark.upstream("U052"), pytest.mark.known_bug("notification-not-retried")]),
+    ],
+)
+def test_registration_is_retried(ns, drivers, method):
+    """If a call of the registration fails, the kubelet makes it again, and the driver then works."""
+    driver = drivers.create()
+    with driver.failing(method):
+        driver.start(wait=False)
+        until(f"the kubelet to call {method}", lambda: ended(driver, method))
+
+    until(
+        f"{method} to be called again",
+        lambda: ended(driver, method),
+        lambda calls: not calls[-1].error,
+        deadline=Deadline.GLANCE,
+    )
+
+    run_a_pod(ns, driver, hurry=True)
+
+
+@kubelet_since("1.34")
+def test_driver_with_no_known_service_is_turned_away(drivers):
+    """The kubelet tells it that none of its versions is supported."""
+    driver = drivers.create(services=["v1alpha3"])
+
+    driver.start(wait=False)
+
+    assert "supported" in until("the kubelet's answer", lambda: ended(driver, NOTIFY))[0].error
+
+
+def test_service_may_share_the_socket_of_registration(ns, drivers):
+    """A driver with one socket for both prepares and unprepares like any other."""
+    driver = drivers.start(shares_socket=True)
+    pod, claim = run_a_pod(ns, driver)
+
+    pod.delete()
+
+    assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
+
+
+@kubelet_since("1.34")
+@pytest.mark.upstream("U053")
+def test_service_may_start_after_registration(ns, drivers):
+    """The kubelet accepts a driver that does not serve yet, and its pod runs once it does."""
+    driver = drivers.create()
+    driver.start(serving=False)
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.create_pod("user", [claim])
+    pod.wait_event("FailedPrepareDynamicResources", containing="Unavailable")
+
+    driver.serve()
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+
+
+@kubelet_since("1.34")
+@pytest.mark.slow
+@pytest.mark.upstream("U054", "U075")
+def test_short_outage_of_the_service_does_no_harm(ns, driver):
+    """After five seconds without the service, the slices are still the same, and the kubelet calls it again."""
+    pod, claim = run_a_pod(ns, driver)
+    uids = driver.slice_uids()
+
+    with driver.not_serving():
+        throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=5)
+    assert_slices_outlast_the_grace(driver, uids)
+    pod.delete()
+
+    assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
+
+
+@kubelet_since("1.34")
+@pytest.mark.upstream("U055")
+def test_all_calls_come_over_one_connection(ns, driver):
+    """The connection that is open during a prepare is the only one during the unprepare too."""
+    claim = ns.create_claim(driver.device_class)
+
+    with driver.holding(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        driver.wait_call(PREPARE, claim)
+        connections = driver.connections()
+    pod.wait_running()
+    with driver.holding(UNPREPARE):
+        pod.delete(wait=False)
+        driver.wait_call(UNPREPARE, claim)
+
+        assert len(connections) == 1
+        assert driver.connections() == connections
+
+
+@pytest.mark.versions(since="1.30", until="1.30")
+@pytest.mark.upstream("U070")
+def test_kubelet_publishes_one_slice_for_its_node(ns, drivers, cluster):
+    """On 1.30 each kubelet keeps one slice for the driver, which its Node controls and a pod's run does not replace."""
+    driver = drivers.start(nodes=cluster.nodes)
+    uids = driver.slice_uids()
+
+    run_a_pod(ns, driver)
+
+    owners = [
+        (each["nodeName"], owner["kind"], owner["name"], owner["controller"])
+        for each in driver.slices()
+        for owner in each["metadata"]["ownerReferences"]
+    ]
+    assert sorted(owners) == sorted((node, "Node", node, True) for node in cluster.nodes)
+    assert driver.slice_uids() == uids
+
+
+@kubelet_since("1.31")
+@pytest.mark.slow
+@pytest.mark.upstream("U072")
+def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
+    """The kubelet deletes them when the driver has unregistered, and leaves another driver's."""
+    leaving, staying = driver.slice_uids(), other_driver.slice_uids()
+
+    driver.stop()
+
+    driver.wait_wiped(leaving)
+    assert other_driver.slice_uids() == staying
+
+
+@kubelet_since("1.31")
+@pytest.mark.slow
+@pytest.mark.upstream("U073")
+@pytest.mark.known_bug("slices-outlive-a-crash")
+@pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
+def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket):
+    """The kubelet deletes them when nothing answers any more, though the sockets are still there."""
+    driver = drivers.start(shares_socket=shares_socket)
+    uids = driver.slice_uids()
+
+    driver.stop(leave_sockets=True)
+
+    driver.wait_wiped(uids)
+
+
+@kubelet_since("1.34")
+@pytest.mark.slow
+@pytest.mark.upstream("U074")
+def test_slices_of_a_driver_that_never_serves_are_deleted(drivers):
+    """Being registered is not enough to keep them."""
+    driver = drivers.create()
+
+    driver.start(serving=False)
+
+    driver.wait_wiped(driver.slice_uids())
+
+
+@kubelet_since("1.33")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "longest_name",
+    [
+        pytest.param(False, id="short-name", marks=pytest.mark.upstream("U066")),
+        pytest.param(True, id="longest-name", marks=pytest.mark.upstream("U067")),
+    ],
+)
+def test_new_instance_takes_over_in_a_rolling_update(ns, drivers, longest_name):
+    """When the old instance stops after the new has started, the slices stay, and the new one gets all the calls."""
+    driver = drivers.start(longest_name=longest_name)
+    old_pod, old_claim = run_a_pod(ns, driver, "old")
+    uids = driver.slice_uids()
+
+    driver.start(instance="b")
+    driver.stop(instance="")
+    assert_slices_outlast_the_grace(driver, uids)
+    _, new_claim = run_a_pod(ns, driver, "new")
+    old_pod.delete()
+
+    assert [(call.method, call.instance) for call in driver.history(old_claim)] == [(PREPARE, ""), (UNPREPARE, "b")]
+    assert [(call.method, call.instance) for call in driver.history(new_claim)] == [(PREPARE, "b")]
+
+
+@pytest.mark.slow
+@pytest.mark.upstream("U068")
+@pytest.mark.parametrize(
+    "crashes",
+    [
+        pytest.param(False, id="stops", marks=kubelet_since("1.33")),
+        pytest.param(True, id="crashes", marks=kubelet_since("1.34")),
+    ],
+)
+def test_old_instance_serves_on_if_the_new_one_goes(ns, driver, crashes):
+    """The slices stay, and the calls go to the instance that is left."""
+    uids = driver.slice_uids()
+
+    driver.start(instance="b")
+    driver.stop(instance="b", leave_sockets=crashes)
+    assert_slices_outlast_the_grace(driver, uids)
+    _, claim = run_a_pod(ns, driver)
+
+    assert [(call.method, call.instance) for call in driver.history(claim)] == [(PREPARE, "")]
+
+
+@kubelet_since("1.33")
+@pytest.mark.slow
+@pytest.mark.upstream("U069")
+def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver):
+    """A driver that is away for 15 s keeps them. One that stays away loses them."""
+    uids = driver.slice_uids()
+
+    driver.stop()
+    throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=15)
+    driver.start()
+    assert_slices_outlast_the_grace(driver, uids)
+
+    driver.stop()
+
+    driver.wait_wiped(uids)

@@ -1,0 +1,152 @@
+"""Components that restart or are reconfigured while claims are in use."""
+
+import pytest
+
+from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, Pool, throughout, until
+
+pytestmark = [pytest.mark.restarts, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
+
+INJECTED = "a fault that the test injected"
+
+
+@pytest.mark.upstream("U043")
+def test_pod_created_while_the_kubelet_is_down_runs(ns, driver, cluster):
+    """It gets its device when the kubelet is back."""
+    claim = ns.create_claim(driver.device_class)
+
+    with cluster.kubelet_stopped(driver.node):
+        pod = ns.create_pod("user", [claim])
+        pod.wait_scheduled()
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+
+
+@pytest.mark.upstream("U044", "U047")
+def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(ns, driver, cluster):
+    """After a restart, the kubelet prepares for a pod that it had refused, but not for one deleted in the meantime."""
+    wanted, dropped = (ns.create_claim(driver.device_class, name=name) for name in ("wanted", "dropped"))
+    with driver.failing(PREPARE):
+        staying, leaving = (ns.create_pod(claim.name, [claim]) for claim in (wanted, dropped))
+        for pod in (staying, leaving):
+            pod.wait_event("FailedPrepareDynamicResources", containing=INJECTED)
+
+        with cluster.kubelet_stopped(driver.node):
+            leaving.delete(wait=False)
+            attempts = driver.history(dropped).methods().count(PREPARE)
+
+    staying.wait_running(hurry=True)
+    leaving.wait_gone()
+
+    assert staying.devices() == wanted.devices()
+    assert driver.history(dropped).methods().count(PREPARE) == attempts
+
+
+@pytest.mark.upstream("U045", "U046")
+def test_kubelet_resumes_a_failed_unprepare(ns, driver, cluster):
+    """After a restart, the kubelet unprepares for a pod that is being deleted, and for one that was force-deleted."""
+    gentle, forced = (ns.create_claim(driver.device_class, name=name) for name in ("gentle", "forced"))
+    pods = [ns.run_pod(claim.name, [claim]) for claim in (gentle, forced)]
+    with driver.failing(UNPREPARE):
+        pods[0].delete(wait=False)
+        pods[1].delete(force=True)
+        for claim in (gentle, forced):
+            driver.wait_call(UNPREPARE, claim)
+
+        cluster.restart_kubelet(driver.node)
+
+        assert driver.prepared() == {gentle.uid, forced.uid}
+
+    for claim in (gentle, forced):
+        driver.wait_unprepared(claim, deadline=Deadline.KUBELET_RETRY)
+    pods[0].wait_gone()
+
+
+@pytest.mark.upstream("U063")
+def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(ns, driver, other_driver, cluster):
+    """The call that was cut off is made again, and the container gets the devices of both drivers."""
+    claim = ns.create_claim(driver.request("a"), other_driver.request("b"))
+    with other_driver.holding(PREPARE):
+        pod = ns.create_pod("user", [claim])
+        other_driver.wait_call(PREPARE, claim)
+
+        cluster.restart_kubelet(driver.node)
+
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+    assert [bool(call.error) for call in other_driver.history(claim)] == [True, False]
+
+
+@pytest.mark.upstream("U064")
+def test_restart_during_one_drivers_unprepare_repeats_the_call(ns, driver, other_driver, cluster):
+    """The call that was cut off is made again, and the pod goes when both drivers have unprepared."""
+    claim = ns.create_claim(driver.request("a"), other_driver.request("b"))
+    pod = ns.run_pod("user", [claim])
+    with other_driver.holding(UNPREPARE):
+        pod.delete(wait=False)
+        other_driver.wait_call(UNPREPARE, claim)
+
+        cluster.restart_kubelet(driver.node)
+
+    pod.wait_gone(deadline=Deadline.KUBELET_RETRY)
+
+    assert driver.prepared() == other_driver.prepared() == set()
+    assert other_driver.history(claim).methods() == [PREPARE, UNPREPARE, UNPREPARE]
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U071")
+def test_starting_kubelet_deletes_its_own_slices_only(drivers, cluster):
+    """Those of another node, and those of all nodes, stay."""
+    here, there = cluster.nodes[-1], cluster.nodes[0]
+    driver = drivers.offer(0)
+    for pool in (Pool("here", here), Pool("there", there), Pool("everywhere")):
+        driver.pools.publish(["dev"], pool)
+
+    cluster.restart_kubelet(here)
+
+    left = until("a slice to go", lambda: {device.pool for device in driver.published()}, lambda pools: len(pools) < 3)
+    assert left == {"there", "everywhere"}
+
+
+@pytest.mark.known_bug("controller-ignores-claims")
+def test_controller_manager_releases_a_pod_that_went_while_it_was_down(ns, driver, cluster):
+    """When it starts, it drops reservations for pods that no longer exist, and deallocates their claims."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    with cluster.stopped("kube-controller-manager"):
+        pod.delete()
+        assert claim.reserved_for() == {pod.uid}
+
+    claim.wait_reserved_for()
+    assert not claim.is_allocated()
+
+
+def test_scheduler_that_restarts_knows_which_devices_are_taken(drivers, scheduler, cluster):
+    """Pods that came while it was down get only the device that was still free."""
+    driver = drivers.offer(2)
+    holder = scheduler.allocates(driver.device_class)
+
+    with cluster.stopped("kube-scheduler"):
+        late = scheduler.submit(driver.device_class)
+    scheduler.pod_of(late).wait_scheduled()
+
+    assert late.devices() == driver.devices() - holder.devices()
+    scheduler.refuses(driver.device_class)
+
+
+@pytest.mark.known_bug("static-pod-names-a-claim")
+def test_static_pod_may_not_name_a_claim(ns, drivers, cluster):
+    """No mirror pod appears for it, which would let its node read the claim. One appears for a static pod without."""
+    node, claim = cluster.nodes[-1], ns.create_claim(drivers.offer().device_class)
+
+    def mirrored():
+        return {pod["metadata"]["name"].removesuffix(f"-{node}") for pod in ns.pods()}
+
+    cluster.add_static_pod(node, ns.pod_body("claiming", [claim]))
+    cluster.add_static_pod(node, ns.pod_body("plain", []))
+    until("the plain pod to be mirrored", mirrored, lambda names: "plain" in names)
+
+    throughout("no mirror of the pod with a claim", mirrored, {"plain"}.__eq__, seconds=3)

@@ -1,0 +1,194 @@
+"""Where pods with claims go, and when those that wait are tried again.
+
+Other tests' objects would also wake a waiting pod, so the tests of what wakes it are serial.
+"""
+
+import pytest
+
+from dra_conformance.testing import Container, DeviceClass, DeviceSpec, Pool, until
+
+pytestmark = pytest.mark.scheduling
+
+structured = pytest.mark.versions(since="1.31")
+
+
+@pytest.mark.versions(since="1.31", of="kubelet")  # Older ones lose count of pods that start at the same moment.
+@pytest.mark.upstream("U015", "U016")
+def test_pods_created_together_share_the_only_device(ns, drivers):
+    """Five pods of one claim, three of them with two containers, all run with the node's single device."""
+    driver = drivers.start(devices=1)
+    claim = ns.create_claim(driver.device_class)
+    shapes = [("main", "second")] * 3 + [("main",)] * 2
+
+    pods = {
+        ns.create_pod(f"pod-{number}", [claim], [Container(name, [claim]) for name in shape]): shape
+        for number, shape in enumerate(shapes)
+    }
+
+    for pod, shape in pods.items():
+        pod.wait_running()
+        assert [pod.devices(name) for name in shape] == [driver.devices()] * len(shape)
+    assert claim.reserved_for() == {pod.uid for pod in pods}
+
+
+@pytest.mark.slow
+@pytest.mark.upstream("U026")
+def test_pods_take_turns_on_one_device(ns, drivers):
+    """Of five pods with a claim each, one at a time is scheduled, and each gets the device after the last has gone."""
+    driver = drivers.start(devices=1)
+    template = ns.create_template(driver.device_class)
+    waiting = [ns.create_pod(f"pod-{number}", [template]) for number in range(5)]
+
+    while waiting:
+        (pod,) = until("the next pod to be scheduled", lambda: [pod for pod in waiting if pod.is_scheduled()])
+        pod.wait_running()
+
+        assert pod.devices() == driver.devices()
+        assert [other for other in waiting if other.is_scheduled()] == [pod]
+
+        pod.delete()
+        waiting.remove(pod)
+
+
+@structured
+def test_pods_that_come_at_once_get_different_devices(scheduler, drivers):
+    """Twelve claims that are scheduled in a rush on twelve devices get one each."""
+    driver = drivers.offer(12)
+
+    claims = [scheduler.submit(driver.device_class) for _ in range(12)]
+    for claim in claims:
+        scheduler.pod_of(claim).wait_scheduled()
+
+    assert sorted(device for claim in claims for device in claim.devices()) == sorted(driver.devices())
+
+
+@pytest.mark.versions(since="1.31", until="1.31")  # Later the list has room for 256, which is more than a node.
+@pytest.mark.upstream("U187")
+def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns, drivers):
+    """32 pods are scheduled on one claim, and the next is not."""
+    claim = ns.create_claim(drivers.offer(1).device_class)
+
+    for number in range(32):
+        ns.create_parked_pod(f"pod-{number}", [claim]).wait_scheduled()
+
+    ns.create_parked_pod("one-more", [claim]).wait_unschedulable("reservedFor")
+    assert len(claim.reserved_for()) == 32
+
+
+@structured
+@pytest.mark.nodes(2)
+def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, scheduler):
+    """A pod that may only run elsewhere is not scheduled, though there are devices there too."""
+    here, there = cluster.nodes[:2]
+    claim = scheduler.allocates(drivers.offer(1, [here, there]).device_class, only_on=here)
+
+    ns.create_parked_pod("misfit", [claim], only_on=there).wait_unschedulable("not available on the node")
+
+    assert ns.create_parked_pod("free", [claim]).wait_scheduled() == here
+
+
+@structured
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U183")
+def test_pods_on_two_nodes_share_a_network_device(ns, drivers, cluster):
+    """A device that every node can reach is prepared on each node where a pod of its claim runs."""
+    driver = drivers.start(devices=0, nodes=cluster.nodes[:2])
+    device = driver.pools.publish(["disk"], Pool("network")).device("disk")
+    claim = ns.create_claim(driver.device_class)
+
+    pods = [ns.run_pod(f"pod-{number}", [claim], only_on=node) for number, node in enumerate(driver.nodes)]
+
+    assert [pod.devices() for pod in pods] == [{device}] * 2
+    assert [call.node for call in driver.history(claim)] == driver.nodes
+
+
+@pytest.mark.versions(since="1.32")
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U031")
+def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, scheduler):
+    """An error in a selector stops scheduling, though it matches on another node. With a guard, the pod goes there."""
+    lacking, having = cluster.nodes[:2]
+    driver = drivers.offer(1, [lacking])
+    driver.pools.publish([DeviceSpec("fast", {"fast": True})], Pool("other", having))
+    fast = driver.attribute("fast")
+    guarded = scheduler.allocates(driver.request(selectors=[f"has({fast}) && {fast}"]))
+    assert scheduler.pod_of(guarded).node == having
+    scheduler.release(guarded)
+
+    scheduler.refuses(driver.request(selectors=[fast]), because="CEL runtime error")
+
+
+def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(ns, driver):
+    """A claim that is deleted while in use keeps its device, admits no new pod, and goes when its pod has."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    claim.delete()
+    ns.create_parked_pod("bystander", []).wait_scheduled()  # So the scheduler has seen the deletion.
+    late = ns.create_parked_pod("late", [claim])
+    ns.create_parked_pod("later", []).wait_scheduled()
+
+    assert pod.devices_now() == claim.devices()
+    assert (claim.reserved_for(), late.is_scheduled()) == ({pod.uid}, False)
+
+    pod.delete()
+    claim.wait_gone()
+
+    assert not late.is_scheduled()
+
+
+@pytest.mark.serial
+@pytest.mark.upstream("U027")
+def test_pod_is_woken_when_its_class_appears(ns, driver):
+    """A pod whose class does not exist is scheduled once it does."""
+    claim = ns.create_claim(DeviceClass(f"late.{driver.name}", driver.name))
+    pod = ns.create_parked_pod("user", [claim])
+    pod.wait_unschedulable("does not exist")
+
+    driver.create_class("late")
+
+    assert pod.wait_scheduled() == driver.node
+
+
+@structured
+@pytest.mark.serial
+@pytest.mark.upstream("U028")
+def test_pod_is_woken_when_its_class_is_edited(drivers, scheduler):
+    """A pod whose class matches nothing is scheduled once the class is changed to match."""
+    driver = drivers.offer()
+    picky = driver.create_class("picky", selectors=["false"])
+    claim = scheduler.holds_back(picky)
+
+    driver.edit_class(picky)
+
+    assert scheduler.pod_of(claim).wait_scheduled() == driver.node
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.serial
+@pytest.mark.upstream("U029")
+def test_pod_is_woken_when_its_driver_starts(ns, drivers):
+    """A pod that found no device runs once the driver has started and published some."""
+    driver = drivers.create()
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.create_pod("user", [claim])
+    pod.wait_unschedulable("cannot allocate all claims")
+
+    driver.start()
+    pod.wait_running(hurry=True)
+
+    assert pod.devices() == claim.devices()
+
+
+@structured
+@pytest.mark.serial
+def test_pod_is_woken_when_a_device_is_freed(drivers, scheduler):
+    """A pod that found the only device taken is scheduled once that is deallocated."""
+    driver = drivers.offer(1)
+    holder = scheduler.allocates(driver.device_class)
+    waiting = scheduler.holds_back(driver.device_class)
+
+    scheduler.release(holder)
+
+    scheduler.pod_of(waiting).wait_scheduled()
+    assert waiting.devices() == driver.devices()

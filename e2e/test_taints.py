@@ -1,0 +1,132 @@
+"""Tainted devices, tolerations and eviction."""
+
+import pytest
+
+from dra_conformance.testing import UNPREPARE, DeviceSpec, until
+
+pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
+
+KEY = "dra.test/taint"
+
+in_a_group = pytest.mark.gates(GenericWorkload=True, DRAWorkloadResourceClaims=True)
+wherever_rules_are_on = pytest.mark.parametrize(
+    "rules",
+    [
+        pytest.param(None, id="with-taints", marks=pytest.mark.versions(until="1.34")),
+        pytest.param(None, id="own-gate", marks=pytest.mark.gates(DRADeviceTaintRules=True)),
+    ],
+)
+
+
+def device(name, effect=None):
+    return DeviceSpec(
+        name, {"name": name}, {"taints": [{"key": KEY, "value": "hot", "effect": effect}] if effect else []}
+    )
+
+
+def tolerating(driver, name="tainted", **toleration):
+    selector = f'{driver.attribute("name")} == "{name}"'
+    return driver.request(selectors=[selector], tolerations=[{"key": KEY, "value": "hot"} | toleration])
+
+
+def assert_evicted(pod):
+    """Call it while unprepare is held, which keeps the pod there to be read."""
+    until(f"{pod} to be evicted", pod.is_leaving)
+    assert pod.condition("DisruptionTarget")["reason"] == "DeletionByDeviceTaintManager"
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        pytest.param("NoSchedule", marks=pytest.mark.upstream("U093")),
+        pytest.param("NoExecute", marks=pytest.mark.upstream("U095")),
+    ],
+)
+def test_tainted_device_is_not_allocated(drivers, scheduler, effect):
+    """The scheduler takes the other device, then none, and this one when the taint has gone."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([device("tainted", effect), device("clean")])
+
+    assert scheduler.allocates(driver.device_class).device_names() == ["clean"]
+    waiting = scheduler.holds_back(driver.device_class)
+
+    published.change([device("tainted"), device("clean")])
+    scheduler.pod_of(waiting).wait_scheduled()
+
+
+@pytest.mark.upstream("U094")
+def test_toleration_lifts_a_taint_only_if_it_matches(drivers, scheduler):
+    """Another key, value or effect does not do. An equal one does, and so does `Exists` with no key."""
+    driver = drivers.offer([device("tainted", "NoSchedule")])
+
+    for mismatch in ({"key": "dra.test/other"}, {"value": "cold"}, {"effect": "NoExecute"}):
+        scheduler.refuses(tolerating(driver, **mismatch))
+    for match in ({"effect": "NoSchedule"}, {"key": "", "value": "", "operator": "Exists"}):
+        scheduler.release(scheduler.allocates(tolerating(driver, **match)))
+
+
+@pytest.mark.upstream("U096")
+@pytest.mark.known_bug("tolerated-taint-evicts")
+def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
+    """It runs on, while a pod that does not tolerate a later taint is evicted."""
+    driver = drivers.start(devices=0)
+    published = driver.pools.publish([device("tainted", "NoExecute"), device("clean")])
+    victim = ns.run_pod("victim", [ns.create_claim(driver.device_class, name="clean")])
+    claim = ns.create_claim(tolerating(driver, effect="NoExecute"))
+    tolerant = ns.create_pod("tolerant", [claim])
+    until("the tolerant pod to start or go", lambda: tolerant.is_leaving() or tolerant.started_containers())
+
+    published.change([device("tainted", "NoExecute"), device("clean", "NoExecute")])
+    victim.wait_gone()
+
+    assert not tolerant.is_leaving(), "a pod was evicted for a taint that it tolerates"
+    assert tolerant.devices_now() == claim.devices()
+
+
+@wherever_rules_are_on
+@pytest.mark.upstream("U097")
+def test_rule_evicts_only_with_no_execute(ns, driver, rules):
+    """A NoExecute rule gets the time at which it was added, and evicts its device's pod. A NoSchedule rule does not."""
+    spared, evicted = (
+        ns.run_pod(name, [ns.create_claim(driver.device_class, name=name)]) for name in ("spared", "evicted")
+    )
+
+    with driver.holding(UNPREPARE):
+        driver.pools.taint(*spared.devices(), "NoSchedule")
+        rule = driver.pools.taint(*evicted.devices(), "NoExecute")
+
+        assert rule["spec"]["taint"]["timeAdded"]
+        assert_evicted(evicted)
+
+    evicted.wait_gone()
+    assert not spared.is_leaving()
+
+
+@in_a_group
+@pytest.mark.upstream("U125", "U126")
+def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers):
+    """A member waits if its group's template does not tolerate the taint, and runs if it does."""
+    driver = drivers.start([device("tainted", "NoSchedule")])
+    strict = ns.create_template(driver.device_class, name="strict")
+    lenient = ns.create_template(tolerating(driver), name="lenient")
+
+    ns.create_pod("blocked", [strict], group=ns.create_group([strict], "strict")).wait_unschedulable("cannot allocate")
+    member = ns.run_pod("member", [lenient], group=ns.create_group([lenient], "lenient"))
+
+    assert member.devices() == driver.devices()
+
+
+@in_a_group
+@pytest.mark.gates(DRADeviceTaintRules=True)
+@pytest.mark.upstream("U127")
+def test_rule_evicts_the_member_of_a_group(ns, driver):
+    """The pod is evicted though the claim is reserved for its group and not for it."""
+    template = ns.create_template(driver.device_class)
+    group = ns.create_group([template])
+    member = ns.run_pod("member", [template], group=group)
+    assert group.claim(template).reserved_for() == {group.uid}
+
+    with driver.holding(UNPREPARE):
+        driver.pools.taint(*member.devices(), "NoExecute")
+
+        assert_evicted(member)

@@ -143,7 +143,10 @@ def test_all_waits_while_one_device_is_taken(drivers, scheduler):
 @pytest.mark.known_bug("all-of-nothing")
 def test_all_needs_at_least_one_device(drivers, scheduler):
     """A request for all that matches nothing is not met."""
-    _, refusal = scheduler.answers(drivers.offer().request(count=ALL, selectors=["false"]))
+    driver = drivers.offer()
+    scheduler.allocates(driver.device_class)
+
+    _, refusal = scheduler.answers(driver.request(count=ALL, selectors=["false"]))
 
     assert refusal, "a request for all was met with no device"
 

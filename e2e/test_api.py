@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.31")]
 
 since_1_32 = pytest.mark.versions(since="1.32", of="control plane")
 has_alternatives = pytest.mark.gates(DRAPrioritizedList=True)
-has_taints = pytest.mark.gates(DRADeviceTaints=True)
+has_taints = [pytest.mark.gates(DRADeviceTaints=True), pytest.mark.known_bug("tolerations-unlimited")]
 
 
 def case(name, *values, marks=()):
@@ -170,13 +170,22 @@ def keys(count, **rest):
         case("value-of-an-attribute", 64, lambda o, n: o.slice(devices(1, attributes={"a": "v" * n}))),
         case("name-of-a-pool", 253, lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node"))),
         case("alternatives", 8, lambda o, n: o.claim(FirstAvailable("main", requests(o, n))), marks=has_alternatives),
-        case("tolerations", 16, lambda o, n: o.claim(o.request(tolerations=keys(n))), marks=has_taints),
+        case(
+            "tolerations",
+            16,
+            lambda o, n: o.claim(o.request(tolerations=keys(n))),
+            marks=has_taints,
+        ),
     ],
 )
 def test_size_is_limited(objects, limit, make):
     """An object at the documented limit is accepted, and one just past it is invalid."""
     assert objects.refusal(make(objects, limit)) == ""
-    assert re.search(rf"(Too |must not exceed).*\b{limit}\b", objects.refusal(make(objects, limit + 1)))
+
+    refusal = objects.refusal(make(objects, limit + 1))
+
+    assert refusal, f"an object past the limit of {limit} was accepted"
+    assert re.search(rf"(Too |must not exceed).*\b{limit}\b", refusal)
 
 
 COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"

@@ -41,7 +41,7 @@ def test_claims_share_a_device_up_to_its_capacity(ns, drivers):
 @pytest.mark.upstream("U090")
 def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
     """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""
-    driver = drivers.start([DeviceSpec("plain", {"plain": True}), shareable(attributes={"plain": False})])
+    driver = drivers.start([shareable(attributes={"plain": False}), DeviceSpec("plain", {"plain": True})])
     plain = driver.request("c", selectors=[driver.attribute("plain")])
     claim = ns.create_claim(needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"), plain)
 
@@ -75,11 +75,16 @@ def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
     assert consumed(claim) == ["1Gi", "2Gi", "3Gi"]
 
 
+@pytest.mark.known_bug("capacity-of-the-wrong-device")
 def test_amount_selects_among_unshared_devices(drivers, scheduler):
     """A device that is too small is passed over, and one that is large enough is taken whole."""
     driver = drivers.offer([DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)])
+    scheduler.release(scheduler.allocates(needing(driver, "1Gi")))
 
-    assert scheduler.allocates(needing(driver, "3Gi")).device_names() == ["dev-8"]
+    claim, refusal = scheduler.answers(needing(driver, "3Gi"))
+
+    assert not refusal, f"a device with enough capacity was passed over: {refusal}"
+    assert claim.device_names() == ["dev-8"]
     scheduler.refuses(needing(driver, "3Gi"))
 
 

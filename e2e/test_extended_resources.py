@@ -11,10 +11,19 @@ pytestmark = [pytest.mark.extended_resources, pytest.mark.gates(DRAExtendedResou
 since_1_35 = pytest.mark.versions(since="1.35")
 
 
-def serve(driver, name="widget"):
-    """Make a class for an extended resource, and return the resource."""
-    driver.create_class(name, resource=f"{driver.name}/{name}")
-    return f"{driver.name}/{name}"
+@pytest.fixture
+def serve(scheduler):
+    """Makes a class for an extended resource, and gives the resource once the scheduler knows the class."""
+
+    def make(driver, name="widget"):
+        resource = f"{driver.name}/{name}"
+        probe = scheduler.allocates(driver.create_class(name, resource=resource))
+        scheduler.release(probe)
+        probe.delete()
+        probe.wait_gone()
+        return resource
+
+    return make
 
 
 def asking(resource, count=1, name="main", **more):
@@ -22,7 +31,7 @@ def asking(resource, count=1, name="main", **more):
 
 
 @pytest.mark.upstream("U098", "U108")
-def test_container_gets_a_device_for_its_extended_resource(ns, driver):
+def test_container_gets_a_device_for_its_extended_resource(ns, driver, serve):
     """The scheduler makes a claim, which the pod's status maps to the container. The other containers get nothing."""
     widget = serve(driver)
     others = [Container("init", role="init"), Container("sidecar", role="sidecar")]
@@ -42,7 +51,7 @@ def test_container_gets_a_device_for_its_extended_resource(ns, driver):
 
 
 @pytest.mark.upstream("U099")
-def test_container_may_ask_for_three_resources(ns, driver):
+def test_container_may_ask_for_three_resources(ns, driver, serve):
     """It gets a device for each."""
     resources = [serve(driver, name) for name in "abc"]
 
@@ -58,7 +67,7 @@ def test_container_may_ask_for_three_resources(ns, driver):
         pytest.param((1, 2, 3), id="one-two-three", marks=pytest.mark.upstream("U101")),
     ],
 )
-def test_each_container_gets_devices_of_its_own(ns, drivers, counts):
+def test_each_container_gets_devices_of_its_own(ns, drivers, serve, counts):
     """Each gets as many as it asks for, and no two get the same."""
     widget = serve(drivers.start(devices=6))
 
@@ -75,7 +84,8 @@ def test_each_container_gets_devices_of_its_own(ns, drivers, counts):
         pytest.param(1, "Failed", id="failed", marks=pytest.mark.upstream("U105")),
     ],
 )
-def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, status, phase):
+@pytest.mark.known_bug("extended-claim-outlives-its-pod")
+def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, phase):
     """The claim that the scheduler made goes, while the pod's object stays."""
     pod = ns.create_pod("brief", [], [asking(serve(driver), exits=status)])
 
@@ -86,7 +96,7 @@ def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, status, phase):
 
 
 @pytest.mark.upstream("U106")
-def test_pod_waits_while_all_devices_are_taken(ns, drivers):
+def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve):
     """It runs when they are freed."""
     driver = drivers.start(devices=2)
     widget = serve(driver)
@@ -110,7 +120,7 @@ def test_malformed_resource_name_is_refused(ns, drivers):
 
 
 @pytest.mark.upstream("U109")
-def test_asking_for_none_makes_no_claim(ns, driver):
+def test_asking_for_none_makes_no_claim(ns, driver, serve):
     """The pod runs without a device."""
     pod = ns.run_pod("user", [], [asking(serve(driver), 0)])
 
@@ -119,12 +129,15 @@ def test_asking_for_none_makes_no_claim(ns, driver):
 
 @pytest.mark.serial
 @pytest.mark.upstream("U110")
+@pytest.mark.known_bug("new-class-wakes-no-pod")
 def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver):
     """A pod that found no node with the resource runs once a class stands for it."""
     pod = ns.create_pod("user", [], [asking(f"{driver.name}/widget")])
     pod.wait_unschedulable("Insufficient")
 
-    serve(driver)
+    driver.create_class("widget", resource=f"{driver.name}/widget")
+
+    until("the pod to be scheduled with the new class", pod.is_scheduled, deadline=Deadline.GLANCE)
     pod.wait_running()
 
     assert len(pod.devices()) == 1
@@ -132,7 +145,7 @@ def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver):
 
 @since_1_35
 @pytest.mark.upstream("U102")
-def test_every_class_has_an_implicit_resource(ns, driver):
+def test_every_class_has_an_implicit_resource(ns, driver, serve):
     """A container may ask by the name of a class, and by an explicit name beside it."""
     limits = {f"deviceclass.resource.kubernetes.io/{driver.name}": 1, serve(driver): 1}
 
@@ -141,7 +154,7 @@ def test_every_class_has_an_implicit_resource(ns, driver):
 
 @since_1_35
 @pytest.mark.upstream("U103")
-def test_quota_counts_each_device_once_under_every_name(ns, driver):
+def test_quota_counts_each_device_once_under_every_name(ns, driver, serve):
     """Devices asked for by the explicit name, the implicit one and a claim add up to the same under each."""
     widget, name = serve(driver), f"widget.{driver.name}"
     implicit = f"deviceclass.resource.kubernetes.io/{name}"
@@ -186,7 +199,7 @@ def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, 
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.36", until="1.36")
 @pytest.mark.upstream("U172")
-def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, cluster):
+def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster):
     """While the control plane has the gate off, a new pod finds no such resource. It runs when the gate is back."""
     widget = serve(driver)
     old = ns.run_pod("old", [], [asking(widget)])

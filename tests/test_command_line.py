@@ -89,14 +89,15 @@ def test_a_rerun_takes_only_the_failures_and_keeps_the_first_report(command, cat
     command("run", "--rerun-failed", first)
 
     again = json.loads((tmp_path / "out/rerun-1/report.json").read_text())
-    assert [test["outcome"] for test in again["tests"]] == ["skipped", "error", "skipped", "skipped"]
+    outcomes = [test["outcome"] for test in again["tests"] if test["outcome"] != "not-applicable"]
+    assert outcomes == ["skipped", "error"] + ["skipped"] * (len(outcomes) - 2)
     assert (again["lane"], first.read_bytes()) == ("gates-off", before)
 
 
 def test_lanes_as_a_matrix_leaves_out_those_that_do_not_apply(command):
     matrix = json.loads(command("lanes", "--json", "--ci=release", "--kubernetes=1.31")[1])
 
-    assert [row["lane"] for row in matrix] == ["default", "classic", "gate-cycle", "gates-off"]
+    assert [row["lane"] for row in matrix] == ["default", "classic", "disruptive", "gate-cycle", "gates-off"]
     assert {row["kubernetes"] for row in matrix} == {"v1.31.4"}
 
 

@@ -7,7 +7,7 @@ from dra_conformance.results.report import ClusterRecord, Waiver
 from dra_conformance.results.waivers import today
 from samples import passing_report, saved, with_outcome
 
-LANES = ("default", "gate-cycle", "gates-off", "skew", "upgrade")
+LANES = ("default", "alpha", "disruptive", "gate-cycle", "gates-off", "skew", "upgrade")
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_all_lanes_that_apply_pass_the_gate_and_the_others_are_named(gate, repor
     status, printed = gate(reports)
 
     assert status == 0
-    assert "Verdict: PASS (gate on v1.34.3, over default, gate-cycle, gates-off, skew, upgrade" in printed
+    assert f"Verdict: PASS (gate on v1.34.3, over {', '.join(LANES)}:" in printed
     assert "Lane workload does not apply: it is for 1.36 and later" in printed
     assert json.loads((tmp_path / "_artifacts/gate/report.json").read_text())["gate"]["required"] == list(LANES)
 
@@ -113,7 +113,7 @@ def test_a_narrowed_gate_says_so(gate, reports):
     status, printed = gate({"default": reports["default"]}, "--lanes=default")
 
     assert status == 0
-    assert "PASS (gate on v1.34.3, narrowed to default, without gate-cycle, gates-off, skew, upgrade" in printed
+    assert "PASS (gate on v1.34.3, narrowed to default, without alpha, disruptive, gate-cycle, gates-off" in printed
 
 
 def test_a_gate_narrowed_to_nothing_that_applies_does_not_pass(gate, reports):

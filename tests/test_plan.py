@@ -57,9 +57,10 @@ def test_a_lane_is_refused_outside_its_range(lane, version, reason):
 
 
 def test_a_locked_gate_is_not_turned_off(catalogue):
-    *others, dra_off = planned("gates-off", "1.35.0", catalogue)
+    plans = {each.spec.name: each for each in planned("gates-off", "1.35.0", catalogue)}
+    dra_off = plans.pop("dra-off")
 
-    assert all(each.required for each in others)
+    assert all(each.required for each in plans.values())
     assert {why for _, why in dra_off.not_applicable} == {"DynamicResourceAllocation cannot be turned off from 1.35"}
 
 
@@ -88,7 +89,7 @@ def test_an_existing_cluster_is_not_asked_for_what_needs_kind():
 
 
 def test_a_hazardous_test_needs_the_flag_on_an_existing_cluster_only():
-    plans = planned("default", "1.34.3", [declaration(traits=["hazardous"])])
+    plans = planned("disruptive", "1.34.3", [declaration(area="pools", traits=["hazardous"])])
 
     assert selection.left_out(plans, None, Options(), on_kind=True) == {}
     assert selection.left_out(plans, None, Options(allow_hazardous=True), on_kind=False) == {}
@@ -127,5 +128,5 @@ def test_the_live_cluster_is_held_against_the_lane(reading, served, found):
 def test_a_version_newer_than_we_know_gets_the_newest_rules(catalogue):
     newest, newer = (planned("default", version, catalogue)[0] for version in ("1.37.0", "1.39.0"))
 
-    assert newer.required == newest.required
+    assert newer.required == [test for test in newest.required if "old_api" not in test.traits]
     assert newer.spec.versions == dict.fromkeys(COMPONENTS, Version(39, 0))

@@ -143,7 +143,7 @@ def test_the_table_has_a_column_for_each_version(command, catalogue, tmp_path):
     lines = command("compare", "--table", *files)[1].splitlines()
 
     assert lines[0] == "| Area | Rule | 1.30.3 | 1.34.3 |"
-    assert {line.split(" | ", 2)[2] for line in lines[2:]} == {"yes | yes |", "- | yes |", "yes | - |"}
+    assert {line.split(" | ", 2)[2] for line in lines[2:]} == {"yes | yes |", "- | yes |", "yes | - |", "- | - |"}
 
 
 BUG = known_bugs()["all-of-nothing"]

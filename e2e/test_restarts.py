@@ -33,13 +33,13 @@ def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(ns, driver,
 
         with cluster.kubelet_stopped(driver.node):
             leaving.delete(wait=False)
-            attempts = driver.history(dropped).methods().count(PREPARE)
 
     staying.wait_running(hurry=True)
     leaving.wait_gone()
 
     assert staying.devices() == wanted.devices()
-    assert driver.history(dropped).methods().count(PREPARE) == attempts
+    registered = max(call.start for call in driver.calls() if call.method == "GetInfo")
+    assert [call for call in driver.history(dropped) if call.method == PREPARE and call.start > registered] == []
 
 
 @pytest.mark.upstream("U045", "U046")

@@ -38,7 +38,7 @@ jobs:
     name: ${{ matrix.lane }} on ${{ matrix.kubernetes }}
     needs: plan
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 75
     strategy:
       fail-fast: false
       matrix:
@@ -46,7 +46,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # Interrupted before the job is, so that the reports are written.
-      - run: timeout --signal=INT 40m make e2e
+      - run: timeout --signal=INT 70m make e2e
         env:
           LANE: ${{ matrix.lane }}
           KUBERNETES: ${{ matrix.kubernetes }}

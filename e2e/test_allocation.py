@@ -67,14 +67,27 @@ def test_every_selector_of_class_and_request_must_hold(drivers, scheduler):
     no = [f"{driver.attribute('x')} != {number}" for number in range(4)]
     picky = driver.create_class("picky", selectors=no[:2])
 
-    assert scheduler.allocates(Request("main", picky, ALL, no[2:])).device_names() == ["dev-4"]
+    assert scheduler.allocates(Request("main", picky, 1, no[2:])).device_names() == ["dev-4"]
+
+
+@pytest.mark.known_bug("all-ignores-the-class")
+def test_all_means_all_of_the_class(drivers, scheduler):
+    """A request for all gets only the devices that its class selects."""
+    driver = drivers.offer(having("x", False, True))
+    picky = driver.create_class("picky", selectors=[driver.attribute("x")])
+    scheduler.release(scheduler.allocates(picky))
+
+    claim = scheduler.allocates(Request("main", picky, ALL))
+
+    assert claim.device_names() != ["dev-0", "dev-1"], "a request for all got a device that is not of its class"
+    assert claim.device_names() == ["dev-1"]
 
 
 def test_selector_on_a_missing_attribute_stops_allocation(drivers, scheduler):
     """It is an error and not false, so the pod is not scheduled, though a later device would match."""
     driver = drivers.offer(having("x", None, 1))
 
-    scheduler.refuses(driver.request(count=ALL, selectors=[f"{driver.attribute('x')} == 1"]), because="no such key")
+    scheduler.refuses(driver.request(selectors=[f"{driver.attribute('x')} == 1"]), because="no such key")
 
 
 def test_count_is_met_in_full_or_not_at_all(drivers, scheduler):
@@ -128,11 +141,14 @@ def test_claim_without_requests_needs_no_device(ns):
     assert (claim.is_allocated(), claim.allocation(), pod.devices()) == (True, [], set())
 
 
+@pytest.mark.known_bug("all-ignores-taken-devices")
 def test_all_waits_while_one_device_is_taken(drivers, scheduler):
     """A request for all is not met with the rest. It gets every device once the taken one is free."""
     driver = drivers.offer(3)
     holder = scheduler.allocates(driver.device_class)
-    greedy = scheduler.holds_back(driver.request(count=ALL))
+
+    greedy, refusal = scheduler.answers(driver.request(count=ALL))
+    assert refusal, f"a request for all was met while a device was taken: {greedy.device_names()}"
 
     scheduler.release(holder)
     scheduler.pod_of(greedy).wait_scheduled()

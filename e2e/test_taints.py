@@ -1,8 +1,11 @@
-"""Tainted devices, tolerations and eviction."""
+"""Tainted devices, tolerations and eviction.
+
+The scheduler of 1.36.2 crashes if any slice or class changes while a rule exists, so the tests of rules are hazardous.
+"""
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, DeviceSpec, until
+from dra_conformance.testing import UNPREPARE, Deadline, DeviceSpec, until
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -84,6 +87,25 @@ def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
 
 
 @wherever_rules_are_on
+@pytest.mark.hazardous
+@pytest.mark.known_bug("scheduler-misreads-taint-rules")
+def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules):
+    """A device that was allocated before is refused once the scheduler has seen a NoSchedule rule for it."""
+    driver = drivers.offer(1)
+    scheduler.release(scheduler.allocates(driver.device_class))
+
+    def refused():
+        claim, refusal = scheduler.answers(driver.device_class)
+        scheduler.release(claim)
+        return refusal
+
+    driver.pools.taint(driver.device(), "NoSchedule")
+
+    assert "cannot allocate" in until("the scheduler to heed the rule", refused, deadline=Deadline.GLANCE)
+
+
+@wherever_rules_are_on
+@pytest.mark.hazardous
 @pytest.mark.upstream("U097")
 def test_rule_evicts_only_with_no_execute(ns, driver, rules):
     """A NoExecute rule gets the time at which it was added, and evicts its device's pod. A NoSchedule rule does not."""
@@ -118,6 +140,7 @@ def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers):
 
 @in_a_group
 @pytest.mark.gates(DRADeviceTaintRules=True)
+@pytest.mark.hazardous
 @pytest.mark.upstream("U127")
 def test_rule_evicts_the_member_of_a_group(ns, driver):
     """The pod is evicted though the claim is reserved for its group and not for it."""

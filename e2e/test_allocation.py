@@ -14,6 +14,11 @@ def having(name, *values):
     return [DeviceSpec(f"dev-{n}", {} if value is None else {name: value}) for n, value in enumerate(values)]
 
 
+def all_matching(scheduler, driver, selector):
+    """Up to 1.32, a pod that is free to choose may go to a node where all is nothing."""
+    return scheduler.allocates(driver.request(count=ALL, selectors=[selector]), only_on=driver.node)
+
+
 @pytest.mark.parametrize(
     ("expression", "values", "matching"),
     [
@@ -38,7 +43,7 @@ def test_selector_on_an_attribute(drivers, scheduler, expression, values, matchi
     """A request for all gets exactly the devices for which its selector is true."""
     driver = drivers.offer(having("x", *values))
 
-    claim = scheduler.allocates(driver.request(count=ALL, selectors=[expression.replace("X", driver.attribute("x"))]))
+    claim = all_matching(scheduler, driver, expression.replace("X", driver.attribute("x")))
 
     assert claim.devices() == {driver.device(index) for index in matching}
 
@@ -49,14 +54,14 @@ def test_selector_compares_capacities_as_quantities(drivers, scheduler):
     driver = drivers.offer([DeviceSpec(f"dev-{n}", capacity={"memory": amount}) for n, amount in enumerate(amounts)])
     enough = f'device.capacity["{driver.name}"].memory.compareTo(quantity("1Gi")) >= 0'
 
-    assert scheduler.allocates(driver.request(count=ALL, selectors=[enough])).device_names() == ["dev-1", "dev-2"]
+    assert all_matching(scheduler, driver, enough).device_names() == ["dev-1", "dev-2"]
 
 
 def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers, scheduler):
     """A name without a domain is the driver's, and the same name in another domain is another attribute."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"x": n, "other.dra.test/x": 1 - n}) for n in (0, 1)])
 
-    claim = scheduler.allocates(driver.request(count=ALL, selectors=['device.attributes["other.dra.test"].x == 0']))
+    claim = all_matching(scheduler, driver, 'device.attributes["other.dra.test"].x == 0')
 
     assert claim.device_names() == ["dev-1"]
 
@@ -77,7 +82,7 @@ def test_all_means_all_of_the_class(drivers, scheduler):
     picky = driver.create_class("picky", selectors=[driver.attribute("x")])
     scheduler.release(scheduler.allocates(picky))
 
-    claim = scheduler.allocates(Request("main", picky, ALL))
+    claim = scheduler.allocates(Request("main", picky, ALL), only_on=driver.node)
 
     assert claim.device_names() != ["dev-0", "dev-1"], "a request for all got a device that is not of its class"
     assert claim.device_names() == ["dev-1"]
@@ -141,14 +146,11 @@ def test_claim_without_requests_needs_no_device(ns):
     assert (claim.is_allocated(), claim.allocation(), pod.devices()) == (True, [], set())
 
 
-@pytest.mark.known_bug("all-ignores-taken-devices")
 def test_all_waits_while_one_device_is_taken(drivers, scheduler):
     """A request for all is not met with the rest. It gets every device once the taken one is free."""
     driver = drivers.offer(3)
     holder = scheduler.allocates(driver.device_class)
-
-    greedy, refusal = scheduler.answers(driver.request(count=ALL))
-    assert refusal, f"a request for all was met while a device was taken: {greedy.device_names()}"
+    greedy = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because="")
 
     scheduler.release(holder)
     scheduler.pod_of(greedy).wait_scheduled()

@@ -80,7 +80,7 @@ def test_all_waits_for_the_whole_of_a_pool(driver, scheduler):
     """While a slice of the pool is missing, a request for all is not met. Then it gets the devices of both."""
     pool = Pool("halves", driver.node, slices=2)
     driver.pools.publish(["first"], pool)
-    claim = scheduler.holds_back(driver.request(count=ALL), because="")
+    claim = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because="")
 
     driver.pools.publish(["second"], pool)
     scheduler.pod_of(claim).wait_scheduled()

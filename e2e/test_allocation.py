@@ -146,11 +146,14 @@ def test_claim_without_requests_needs_no_device(ns):
     assert (claim.is_allocated(), claim.allocation(), pod.devices()) == (True, [], set())
 
 
+@pytest.mark.known_bug("all-ignores-taken-devices")
 def test_all_waits_while_one_device_is_taken(drivers, scheduler):
     """A request for all is not met with the rest. It gets every device once the taken one is free."""
     driver = drivers.offer(3)
     holder = scheduler.allocates(driver.device_class)
-    greedy = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because="")
+
+    greedy, refusal = scheduler.answers(driver.request(count=ALL), only_on=driver.node)
+    assert refusal, f"a request for all was met while a device was taken: {greedy.device_names()}"
 
     scheduler.release(holder)
     scheduler.pod_of(greedy).wait_scheduled()

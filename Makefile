@@ -4,6 +4,8 @@
 # make test                                                set up everything and run the project's own tests
 # make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
 # make defects                                             show that the driver lane catches each defect of a driver
+# make faults                                              interrupt and break real runs, and see that each ends well
+# make bench [ARGS="lane upstream kept growth"]            measure time, processor and memory
 # make lint                                                ruff and mypy
 # make docs                                                write the catalogue, the coverage and the schema anew
 # make lock                                                pin what is downloaded anew (needs uv)
@@ -19,7 +21,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate test teeth defects lint docs lock
+.PHONY: install e2e gate test teeth defects faults bench lint docs lock
 
 install: $(INSTALLED)
 
@@ -42,6 +44,12 @@ teeth: $(INSTALLED)
 
 defects: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_defects.py $(ARGS)
+
+faults: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/on_clusters/test_faults.py $(ARGS)
+
+bench: $(INSTALLED)
+	@exec $(BIN)/python -m bench $(VERSION_ARGUMENT) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import json
+import shlex
 from datetime import timedelta
 
 import pytest
@@ -99,7 +100,8 @@ def test_a_later_pass_does_not_hide_a_failure(gate, reports, name):
 
     status, printed = gate(both)
 
-    assert (status, "Rerun: dra-conformance run --lane default e2e/" in printed) == (1, True)
+    (failed,) = (test for test in both[name].tests if test.outcome == "failed")
+    assert (status, f"Rerun: dra-conformance run --lane default {shlex.quote(failed.id)}" in printed) == (1, True)
 
 
 def test_an_error_is_inconclusive_until_another_report_judges_the_test(gate, reports):

@@ -1,19 +1,21 @@
+import hashlib
 import json
 import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from dra_conformance.base import process
-from dra_conformance.base.errors import UsageError
+from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.base.process import CommandFailed
 from dra_conformance.cluster import ledger
 from dra_conformance.cluster.engine import Engine
 from dra_conformance.cluster.kind import KindCluster
-from dra_conformance.supply import binaries
+from dra_conformance.supply import binaries, conda
 from dra_conformance.supply.archives import Image, Layer, write_images
 from dra_conformance.supply.cache import cached, sha256_of
 
@@ -121,3 +123,29 @@ def test_only_clusters_that_no_live_run_holds_are_deleted(monkeypatch):
     assert ledger.take_kept("another key") is None
     assert ledger.delete_abandoned(kept_too=True) == [kept.record.cluster.name]
     assert live.record.cluster.folder.exists()
+
+
+def test_a_cut_download_is_named_and_the_next_one_works(monkeypatch):
+    whole, lengths = b"package" * 1000, [100, None]
+
+    class Channel(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(whole)))
+            self.end_headers()
+            self.wfile.write(whole[: lengths[0]])
+
+    with HTTPServer(("127.0.0.1", 0), Channel) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr(conda, "CHANNEL", f"http://127.0.0.1:{server.server_port}/channel")
+        package = conda.Package("noarch/a-1-0.conda", hashlib.sha256(whole).hexdigest())
+
+        with pytest.raises(HarnessError, match=r"could not download a-1-0\.conda"):
+            conda.download(package)
+        lengths.pop(0)
+        with pytest.raises(HarnessError, match="not the pinned 0000"):
+            conda.download(conda.Package(package.path, "0" * 64))
+
+        assert conda.download(package).read_bytes() == whole
+        server.shutdown()

@@ -1,0 +1,119 @@
+"""Measure the suite. Use an otherwise idle machine whose caches are warm."""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+from bench import scale
+from bench.meter import Meter
+from dra_conformance.base.errors import HarnessError, UsageError, unknown
+from dra_conformance.base.paths import data_root
+from dra_conformance.lanes.files import load_lane
+from dra_conformance.reports.coverage import OF_THE_E2E_SUITE
+from dra_conformance.reports.markdown import table
+from dra_conformance.results.plan import plan
+from dra_conformance.results.report import ClusterRecord
+from dra_conformance.results.verdict import EXIT_STATUS
+from dra_conformance.runner import suite
+from dra_conformance.runner.kind_target import KindTarget
+from dra_conformance.runner.options import Options, add_build_options
+from dra_conformance.runner.run import Run
+from dra_conformance.runner.target import Stopwatch
+
+_ARTIFACTS = Path("_artifacts/bench")
+_THREE_NODES = str(Path(__file__).with_name("three-nodes.toml"))
+_ONE_TEST = "e2e/test_claims.py::test_device_of_a_named_claim_reaches_the_container"
+_USUAL_PODS = 10
+_MB = 1e6
+
+
+def lane(options: Options) -> Iterator[str]:
+    """The default lane"""
+    return _by_stage(replace(options, artifacts=_ARTIFACTS / "lane"))
+
+
+def upstream(options: Options) -> Iterator[str]:
+    """The behaviours of upstream's default specs, on three nodes"""
+    tests = [test for test in suite.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
+    paths = [str(data_root() / test.id) for test in tests]
+    return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", pytest_arguments=paths))
+
+
+def kept(options: Options) -> Iterator[str]:
+    """One test on a kept cluster"""
+    program = Path(sys.executable).with_name("dra-conformance")
+    command = [str(program), "run", *options.as_arguments(), f"--artifacts={_ARTIFACTS / 'kept'}", _ONE_TEST]
+
+    def timed(*more: str) -> float:
+        began = time.monotonic()
+        if subprocess.run([*command, *more], stdout=sys.stderr, check=False).returncode:
+            raise HarnessError(f"{_ONE_TEST} did not pass")
+        return time.monotonic() - began
+
+    try:
+        _, *seconds = (timed("--keep") for _ in range(6))
+    finally:
+        timed()  # Takes the kept cluster, and deletes it.
+    yield f"The whole command, in seconds: {', '.join(f'{each:.1f}' for each in seconds)}"
+
+
+def growth(options: Options) -> Iterator[str]:
+    """One test with ten times the pods and claims"""
+    target = KindTarget(options, file := load_lane(_THREE_NODES), _ARTIFACTS / "growth", Stopwatch(), None)
+    (cluster,) = plan(file, target.subject, [])
+    with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
+        if not live:
+            raise HarnessError("; ".join(record.mismatches))
+        costs = {pods: scale.cost_of(live.handle, pods) for pods in (_USUAL_PODS, 10 * _USUAL_PODS)}
+        live.all_went_well = True
+    yield from table(
+        ("Pods and claims", "Seconds", "The test's process: CPU seconds", "Its peak, MB"),
+        (
+            (str(pods), f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.2f}", f"{cost.peak_bytes / _MB:.0f}")
+            for pods, cost in costs.items()
+        ),
+    )
+
+
+def _by_stage(options: Options) -> Iterator[str]:
+    with Meter().running() as meter, redirect_stdout(sys.stderr):
+        report = (run := Run(options)).execute()
+    if EXIT_STATUS[report.verdict]:
+        raise HarnessError(f"the verdict is {report.verdict}, so the times say nothing")
+    stages: dict[str, list[tuple[float, float]]] = {}
+    for name, began, ended in [*run.stopwatch.spans, ("all", meter.samples[0].at, meter.samples[-1].at)]:
+        stages.setdefault(name, []).append((began, ended))
+    rows = []
+    for name, spans in stages.items():
+        seconds, (cpu_seconds, peak) = sum(ended - began for began, ended in spans), meter.during(spans)
+        rows.append((name, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak / _MB:.0f}"))
+    yield from table(("Stage", "Seconds", "CPU seconds", "Peak, MB"), rows)
+    ran = sum(bool(test.seconds) for test in report.tests)
+    yield f"\n{ran} tests ran. The largest driver pod had {meter.driver_bytes / _MB:.0f} MB."
+    yield "CPU seconds by program: " + ", ".join(f"{name} {cpu}" for name, cpu in meter.by_program().most_common(9))
+
+
+def main() -> int:
+    benchmarks: dict[str, Callable[[Options], Iterator[str]]] = {f.__name__: f for f in (lane, upstream, kept, growth)}
+    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+    parser.add_argument("names", metavar="NAME", nargs="*", help=f"any of {', '.join(benchmarks)} (default: all)")
+    add_build_options(parser.add_argument)
+    arguments = parser.parse_args()
+    if strange := [name for name in arguments.names if name not in benchmarks]:
+        parser.error(unknown("benchmark", strange[0], benchmarks))
+    try:
+        for benchmark in (benchmarks[name] for name in arguments.names or benchmarks):
+            print(f"\n## {benchmark.__doc__}\n", *benchmark(Options.parsed(arguments)), sep="\n", flush=True)
+    except (UsageError, HarnessError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 3
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

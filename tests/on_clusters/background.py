@@ -1,0 +1,79 @@
+"""A real run in the background, for a test to disturb."""
+
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from dra_conformance.base import store
+from dra_conformance.base.paths import cache_root
+from dra_conformance.base.waits import Deadline, until
+from dra_conformance.cluster.ledger import Record
+from dra_conformance.reports.stored import load_report
+from dra_conformance.runner.job import JOB_VARIABLE, RUNNER_VARIABLE
+
+PROGRAM = Path(sys.executable).with_name("dra-conformance")
+
+
+class BackgroundRun:
+    def __init__(self, log, artifacts, arguments):
+        self._log, self.artifacts, self.cluster = log, artifacts, None
+        with log.open("w") as file:
+            command = [PROGRAM, "run", f"--artifacts={artifacts}", *arguments]
+            self.process = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    @property
+    def report(self):
+        return load_report(self.artifacts)
+
+    def wait_for(self, pattern):
+        def printed():
+            ended = self.process.poll() is not None
+            found = re.search(pattern, self.output, re.MULTILINE)
+            assert found or not ended, f"the run ended before {pattern!r}:\n{self.output}"
+            return found
+
+        return until(f"the run to print {pattern!r}", printed, deadline=Deadline.DOWNLOAD)
+
+    def wait_for_nodes(self):
+        name = self.wait_for(r"Starting cluster (\S+)")[1]
+        self.cluster = store.load(cache_root() / "clusters" / name / "record.json", Record).cluster
+        until("a node to exist", lambda: name in self.cluster.engine.run("ps"), deadline=Deadline.CLUSTER_START)
+
+    def wait_for_tests(self):
+        """Until one has ended, while others are under way."""
+        self.wait_for_nodes()
+        self.wait_for(r"^[.x]")
+
+    def end(self, within):
+        try:
+            return self.process.wait(within)
+        finally:
+            print(self.output)
+
+    def test_processes(self):
+        return [process for process, _ in self._started()]
+
+    def leftovers(self):
+        found = [f"process {process.pid}" for process in self.test_processes()]
+        if cluster := self.cluster:
+            listings = (("ps", "--all", "--format={{.Names}}"), ("network", "ls", "--format={{.Name}}"))
+            found += [name for words in listings for name in cluster.engine.run(*words).split() if cluster.name in name]
+            found += [str(cluster.folder)] * cluster.folder.exists()
+        return found
+
+    def job_folders(self):
+        return {Path(environment[JOB_VARIABLE]).parent for _, environment in self._started()}
+
+    def _started(self):
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if (environment := process.environ()).get(RUNNER_VARIABLE) == str(self.process.pid):
+                    yield process, environment

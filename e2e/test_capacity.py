@@ -43,7 +43,8 @@ def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
     """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""
     driver = drivers.start([shareable(attributes={"plain": False}), DeviceSpec("plain", {"plain": True})])
     plain = driver.request("c", selectors=[driver.attribute("plain")])
-    claim = ns.create_claim(needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"), plain)
+    # 1.34 holds every request against the first device's capacity (issue 133705), so the plain one must come first.
+    claim = ns.create_claim(plain, needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"))
 
     pod = ns.run_pod("user", [claim])
 

@@ -25,7 +25,11 @@ def all_matching(scheduler, driver, selector):
         pytest.param("X", (False, True), [1], id="bool"),
         pytest.param("X >= 2 && X < 4", (1, 2, 3, 4), [1, 2], id="int"),
         pytest.param(
-            'X.lowerAscii().startsWith("a1") || X.matches("^h[0-9]+$")', ("h", "A100", "h2"), [1, 2], id="string"
+            'X.lowerAscii().startsWith("a1") || X.matches("^h[0-9]+$")',
+            ("h", "A100", "h2"),
+            [1, 2],
+            id="string",
+            marks=pytest.mark.known_bug("string-selectors-too-costly"),
         ),
         pytest.param('X in ["b", "c"]', ("a", "b", "bc"), [1], id="list"),
         pytest.param(
@@ -39,11 +43,14 @@ def all_matching(scheduler, driver, selector):
         pytest.param('size(device.attributes["unknown.dra.test"]) == 0 && X', (False, True), [1], id="unknown-domain"),
     ],
 )
-def test_selector_on_an_attribute(drivers, scheduler, expression, values, matching):
+def test_selector_on_an_attribute(drivers, scheduler, objects, expression, values, matching):
     """A request for all gets exactly the devices for which its selector is true."""
     driver = drivers.offer(having("x", *values))
+    selector = expression.replace("X", driver.attribute("x"))
+    refusal = objects.refusal(objects.claim(driver.request(selectors=[selector])))
+    assert not refusal, f"the selector was refused: {refusal}"
 
-    claim = all_matching(scheduler, driver, expression.replace("X", driver.attribute("x")))
+    claim = all_matching(scheduler, driver, selector)
 
     assert claim.devices() == {driver.device(index) for index in matching}
 

@@ -54,5 +54,5 @@ def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
 
     claim = scheduler.allocates(driver.device_class)
 
-    (term,) = claim.status()["allocation"]["nodeSelector"]["nodeSelectorTerms"]
-    assert term["matchFields"][0]["values"] == [scheduler.pod_of(claim).node]
+    terms = claim.status()["allocation"].get("nodeSelector", {}).get("nodeSelectorTerms", [])
+    assert [term["matchFields"][0]["values"] for term in terms] == [[scheduler.pod_of(claim).node]]

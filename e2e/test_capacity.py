@@ -17,7 +17,7 @@ def needing(driver, amount, name="main", **more):
 
 
 def consumed(claim):
-    return [result["consumedCapacity"]["memory"] for result in claim.results()]
+    return [result.get("consumedCapacity", {}).get("memory") for result in claim.results()]
 
 
 @pytest.mark.upstream("U089")

@@ -27,8 +27,9 @@ def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, ob
     network = {"interfaceName": "net1", "ips": ["192.0.2.5/24"], "hardwareAddress": "02:00:00:00:00:01"}
 
     claim.report(device, by=plugin, true=["Ready"], data={"round": 1}, networkData=network)
+    assert reported(claim) == [{"round": 1}]
     (entry,) = claim.status()["devices"]
-    assert (entry["conditions"][0]["type"], entry["data"], entry["networkData"]) == ("Ready", {"round": 1}, network)
+    assert (entry["conditions"][0]["type"], entry["networkData"]) == ("Ready", network)
 
     claim.report(device, by=plugin, data={"round": 2})
     assert reported(claim) == [{"round": 2}]

@@ -121,10 +121,12 @@ def test_malformed_resource_name_is_refused(ns, drivers):
 
 @pytest.mark.upstream("U109")
 def test_asking_for_none_makes_no_claim(ns, driver, serve):
-    """The pod runs without a device."""
-    pod = ns.run_pod("user", [], [asking(serve(driver), 0)])
+    """The pod runs without a device, where one that asks for one gets it."""
+    resource = serve(driver)
+    pod = ns.run_pod("user", [], [asking(resource, 0)])
 
     assert (ns.claims(), pod.devices()) == ([], set())
+    assert len(ns.run_pod("control", [], [asking(resource, 1)]).devices()) == 1
 
 
 @pytest.mark.serial

@@ -58,7 +58,7 @@ def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
     claim = scheduler.allocates(driver.device_class)
 
     assert scheduler.pod_of(claim).node == inside
-    assert claim.status()["allocation"]["nodeSelector"] == driver.slices()[0]["spec"]["nodeSelector"]
+    assert claim.status()["allocation"].get("nodeSelector") == driver.slices()[0]["spec"]["nodeSelector"]
 
 
 def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
@@ -70,9 +70,9 @@ def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
     tied = scheduler.allocates(driver.request(count=2))
 
     assert "nodeSelector" not in roaming.status()["allocation"]
-    assert tied.status()["allocation"]["nodeSelector"]["nodeSelectorTerms"] == [
-        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [driver.node]}]}
-    ]
+    assert tied.status()["allocation"].get("nodeSelector") == {
+        "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [driver.node]}]}]
+    }
 
 
 @pytest.mark.hazardous

@@ -14,6 +14,7 @@ from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
 from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.results.report import ClusterRecord, Program
 from samples import passing_report, saved, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
@@ -167,3 +168,15 @@ def test_table_of_bugs_is_red_or_green_only_on_evidence(command, catalogue, tmp_
 
     assert answer[0] == status
     assert f"({BUG.link}) | {cell} |" in answer[1]
+
+
+def test_bug_stands_under_the_version_of_its_own_component(command, catalogue, tmp_path):
+    report = passing_report("default", [test for test in catalogue if "all-of-nothing" in test.known_bugs])
+    result = report.tests[0]
+    components = {BUG.component: Program(version="v1.32.3")}
+    report.clusters = [ClusterRecord(name=result.cluster, lane=result.lane, provider="kind", components=components)]
+
+    _, printed, *_ = command("compare", "--bugs", saved(report, tmp_path))
+
+    assert "| Bug | 1.34.3 | 1.32.3 |" in printed
+    assert f"({BUG.link}) |  | green |" in printed

@@ -241,22 +241,37 @@ def test_template_written_through_a_beta_version_works(ns, drivers, version):
     assert (seen.device, seen.config[0]["parameters"]) == (driver.device(1), {"through": version})
 
 
+def wait_until_a_quota_refuses(objects, request):
+    """Admission reads quotas from a cache, which lags behind the status that a client sees."""
+
+    def refusal():
+        try:
+            objects.try_out(objects.claim(request))
+        except ApiError as error:
+            return error.message
+        return ""
+
+    until("the quota to refuse a claim that exceeds it", refusal, lambda message: "exceeded quota" in message)
+
+
 @pytest.mark.upstream("U010")
-def test_quota_limits_the_number_of_claims(ns, drivers):
+def test_quota_limits_the_number_of_claims(ns, drivers, objects):
     """A quota counts a claim that exists already, and refuses the next."""
     counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
     ns.create_claim(driver.device_class, name="first")
     ns.set_quota({counter: 1})
     until("the quota to count the claim", ns.quota_used, {counter: 1}.__eq__)
+    wait_until_a_quota_refuses(objects, driver.request())
 
     with pytest.raises(ApiError, match="exceeded quota"):
         ns.create_claim(driver.device_class, name="second")
 
 
-def test_quota_limits_the_devices_of_a_class(ns, drivers):
+def test_quota_limits_the_devices_of_a_class(ns, drivers, objects):
     """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
     driver = drivers.offer(0)
     ns.set_quota({f"{driver.name}.deviceclass.resource.k8s.io/devices": 3})
+    wait_until_a_quota_refuses(objects, driver.request(count=4))
     ns.create_claim(driver.request(count=2), name="two")
 
     with pytest.raises(ApiError, match="exceeded quota"):

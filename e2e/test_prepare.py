@@ -181,12 +181,15 @@ def test_claim_that_is_prepared_twice_has_its_devices_once(ns, driver, podresour
         pod = ns.create_pod("user", [good, bad])
         driver.wait_call(PREPARE, good)
         pod.wait_event(REFUSED, containing="NodePrepareResources")
-    pod.wait_running(hurry=True)
+    # With ResourceHealthStatus, the bug also makes the pod's status invalid, so that it never says Running.
+    pod.wait_event("Started", hurry=True)
 
     listed = podresources.listed(pod).containers["main"].devices()
 
-    assert set(listed) == pod.devices() == good.devices() | bad.devices()
+    assert set(listed) == good.devices() | bad.devices()
     assert len(listed) == 2, "a device is listed again for each time that it was prepared"
+    pod.wait_running()
+    assert pod.devices() == set(listed)
 
 
 @pytest.mark.alone

@@ -42,6 +42,14 @@ class Hub:
             "drivers": sorted(self._plugins),
         }
 
+    def try_server(self) -> str:
+        """Why the API server does not answer this pod, or nothing if it does."""
+        try:
+            self._kube.request("GET", "/version")
+        except ApiError as error:
+            return "" if error.status else str(error)
+        return ""
+
     def add(
         self, driver: str, api: str, services: list[str], offered: list[str], health: bool, shares_socket: bool
     ) -> None:

@@ -1,0 +1,36 @@
+"""A driver pod is of use only once it can reach the API server."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from dra_conformance.base.errors import HarnessError
+from dra_conformance.base.waits import Deadline
+from dra_conformance.deploy import hub
+
+POD = {
+    "metadata": {"name": "driver-a"},
+    "spec": {"nodeName": "a"},
+    "status": {"containerStatuses": [{"state": {"running": {}}}]},
+}
+
+
+def wait(monkeypatch, answers):
+    def post(path, *_):
+        return 200, answers.pop(0) if path == "/try_server" else {}
+
+    monkeypatch.setattr(hub, "Tunnel", lambda *_: SimpleNamespace(post=post, close=lambda: None))
+    return hub.wait_for_hubs(SimpleNamespace(items=lambda _: [POD]), "r1", ["a"])
+
+
+def test_a_pod_that_runs_before_the_service_address_works_is_waited_for(monkeypatch):
+    answers = ["No route to host", ""]
+
+    assert (wait(monkeypatch, answers), answers) == ({"a": "driver-a"}, [])
+
+
+def test_a_pod_that_never_reaches_the_server_is_named_with_the_cause(monkeypatch):
+    monkeypatch.setattr(Deadline, "COMPONENT", 0)
+
+    with pytest.raises(HarnessError, match=r"(?s)on a to reach the API server.*No route to host"):
+        wait(monkeypatch, ["No route to host"] * 9)

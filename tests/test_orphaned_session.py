@@ -1,0 +1,21 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from dra_conformance.runner import suite
+from dra_conformance.runner.job import JOB_VARIABLE, RUNNER_VARIABLE
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_pytest_whose_runner_died_before_the_job_came_ends_without_a_traceback(tmp_path, workers):
+    (runner := subprocess.Popen([sys.executable, "-c", ""])).wait()
+    (folder := tmp_path / "job").mkdir()
+    given = suite._ISOLATION | {JOB_VARIABLE: str(folder / "job.json"), RUNNER_VARIABLE: str(runner.pid)}
+    command = suite._pytest(f"{suite.everything()[0]}/test_claims.py", f"-n{workers}")
+
+    ended = subprocess.run(command, env=os.environ | given, capture_output=True, text=True, timeout=60, check=False)
+
+    assert "Traceback" not in ended.stdout + ended.stderr
+    assert (ended.returncode, folder.exists()) == (pytest.ExitCode.INTERRUPTED, False)

@@ -53,9 +53,8 @@ def test_delayed_claim_is_allocated_for_the_pods_node(ns, drivers, cluster, gene
 @pytest.mark.upstream("U180")
 def test_immediate_claim_needs_no_scheduling_context(ns, driver, generated):
     """An immediate claim is allocated with no regard to the pod. It is then reserved, and the pod runs."""
-    source = (ns.create_template if generated else ns.create_claim)(driver.device_class, immediate=True)
-
     with driver.holding(ALLOCATE):
+        source = (ns.create_template if generated else ns.create_claim)(driver.device_class, immediate=True)
         pod = ns.create_pod("bound", [source], node=driver.node)
         claim = pod.claim(source) if generated else source
         pod.wait_refused(claim, hurry=True)

@@ -7,13 +7,15 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from dra_conformance.base.waits import until
 from dra_conformance.supply import driver_image
 from dra_test_driver import wire, workload
-from dra_test_driver.calls import Fault
+from dra_test_driver.calls import Calls, Fault
+from dra_test_driver.controller import Controller
 from dra_test_driver.inspector import Inspector
 from dra_test_driver.kube import ApiError
 from dra_test_driver.plugin import PREPARE, UNPREPARE, Places, Plugin
@@ -205,3 +207,17 @@ def test_deleted_slices_are_published_again_while_the_driver_runs():
     stored.clear()
     publisher.restore()
     assert stored == []
+
+
+def test_a_hold_that_begins_during_a_pass_keeps_the_controller_from_allocating():
+    calls, methods = Calls(), []
+    wishes = {"controller": NAME, "allocationMode": "Immediate", "devices": {"requests": []}}
+
+    def request(method, path, body=None):
+        methods.append(method)
+        calls.set_fault("key", Fault("Allocate", "hold"))
+        return body or {"items": [{"metadata": dict(CLAIM), "spec": wishes}] if path.endswith("claims") else []}
+
+    Controller(SimpleNamespace(request=request), calls, NAME, "v1alpha3", "ns", {"node": ["dev-0"]}, False).sync()
+
+    assert set(methods) == {"GET"}

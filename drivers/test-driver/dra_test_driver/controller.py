@@ -27,9 +27,11 @@ class Controller:
     reserves: bool
 
     def sync(self) -> None:
+        claims = {c["metadata"]["name"]: c for c in self._list("resourceclaims") if self._is_mine(c)}
+        contexts = self._list("podschedulingcontexts")
+        # Only after reading, so that a pass under way cannot act on what a test made once it had begun to hold.
         if self.calls.has_fault("Allocate", "hold", []):
             return
-        claims = {c["metadata"]["name"]: c for c in self._list("resourceclaims") if self._is_mine(c)}
         for claim in list(claims.values()):
             status, leaving = claim.setdefault("status", {}), "deletionTimestamp" in claim["metadata"]
             if leaving or status.get("deallocationRequested"):
@@ -39,7 +41,7 @@ class Controller:
                 nodes = [node for node in self.devices if self._fits([claim], node, claims)]
                 if nodes:
                     self._allocate(claim, nodes[0], claims, None)
-        for context in self._list("podschedulingcontexts"):
+        for context in contexts:
             self._answer(context, claims)
 
     def _answer(self, context: Json, claims: dict[str, Json]) -> None:

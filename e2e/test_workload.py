@@ -83,12 +83,14 @@ def test_group_may_have_more_members_than_reservations_could_list(ns, driver, te
         ns.delete_pods()
 
 
-def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(ns, template, group):
+def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(ns, driver, template):
     """A member that names the group's template under another name gets a claim that it owns and is reserved for."""
-    renamed = template.entry.named("private")
+    # The shared claim is a named one: of a pod's two generated claims, the controller may drop one from its status.
+    shared, renamed = ns.create_claim(driver.device_class), template.entry.named("private")
+    group = ns.create_group([shared, template])
 
-    pod = ns.run_pod("member", [template, renamed], group=group)
-    shared, private = group.claim(template), pod.claim(renamed)
+    pod = ns.run_pod("member", [shared, renamed], group=group)
+    private = pod.claim(renamed)
 
     assert (private.owners(), private.reserved_for()) == ({pod.uid}, {pod.uid})
     assert shared.reservations() == [group.reservation]

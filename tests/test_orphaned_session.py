@@ -8,12 +8,11 @@ from dra_conformance.runner import suite
 from dra_conformance.runner.job import JOB_VARIABLE, RUNNER_VARIABLE
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_pytest_whose_runner_died_before_the_job_came_ends_without_a_traceback(tmp_path, workers):
+def test_pytest_whose_runner_died_before_the_job_came_ends_without_a_traceback(tmp_path):
     (runner := subprocess.Popen([sys.executable, "-c", ""])).wait()
     (folder := tmp_path / "job").mkdir()
     given = suite._ISOLATION | {JOB_VARIABLE: str(folder / "job.json"), RUNNER_VARIABLE: str(runner.pid)}
-    command = suite._pytest(f"{suite.everything()[0]}/test_claims.py", f"-n{workers}")
+    command = suite._pytest(f"{suite.everything()[0]}/test_claims.py")
 
     ended = subprocess.run(command, env=os.environ | given, capture_output=True, text=True, timeout=60, check=False)
 

@@ -22,7 +22,7 @@ def within(old, new):
     return old == new
 
 
-@pytest.mark.parametrize("name", ["report-1.json"])
+@pytest.mark.parametrize("name", ["report-1.json", "report-1-rounds.json"])
 def test_report(name):
     assert within(json.loads((RELEASED / name).read_text()), json.loads(load_report(RELEASED / name).model_dump_json()))
 

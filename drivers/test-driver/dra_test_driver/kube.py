@@ -27,6 +27,8 @@ class Kube:
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
         """Status 0 means that no answer came."""
         headers = {"Authorization": f"Bearer {(_ACCOUNT / 'token').read_text()}", "Content-Type": "application/json"}
+        # As the server stores it: 1.31 takes other spacing in opaque parameters for a change to a claim's spec.
+        content = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode() if body else None
         while True:
             with self._lock:
                 reused = self._idle.pop() if self._idle else None
@@ -37,7 +39,7 @@ class Kube:
                 context=self._tls,
             )
             try:
-                connection.request(method, path, json.dumps(body).encode() if body else None, headers)
+                connection.request(method, path, content, headers)
                 response = connection.getresponse()
                 answer = response.read().decode(errors="replace")
             except (OSError, http.client.HTTPException) as error:

@@ -5,6 +5,7 @@
 # make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
 # make defects                                             show that the driver lane catches each defect of a driver
 # make faults                                              interrupt and break real runs, and see that each ends well
+# make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
 # make bench [ARGS="lane upstream kept growth"]            measure time, processor and memory
 # make lint                                                ruff and mypy
 # make docs                                                write the catalogue, the coverage and the schema anew
@@ -14,6 +15,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# Naming another Python than the one in .venv makes that anew.
+ifneq ($(origin PYTHON),file)
+ifneq ($(shell $(PYTHON) -VV),$(shell cat $(INSTALLED) 2>/dev/null))
+.PHONY: $(INSTALLED)
+endif
+endif
+
 # Given to the shell as variables, so that their text is never read as a command.
 export LANE KUBERNETES
 VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
@@ -21,7 +29,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate test teeth defects faults bench lint docs lock
+.PHONY: install e2e gate test teeth defects faults portability bench lint docs lock
 
 install: $(INSTALLED)
 
@@ -48,6 +56,9 @@ defects: $(INSTALLED)
 faults: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_faults.py $(ARGS)
 
+portability: $(INSTALLED)
+	@exec $(BIN)/python -m portability $(ARGS)
+
 bench: $(INSTALLED)
 	@exec $(BIN)/python -m bench $(VERSION_ARGUMENT) $(ARGS)
 
@@ -62,15 +73,15 @@ docs: $(INSTALLED)
 	$(BIN)/python -m dra_conformance.reports.schema > docs/report.schema.json
 
 lock: $(INSTALLED)
-	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11.4 --extra=dev pyproject.toml -o requirements.lock
+	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11 --extra=dev pyproject.toml -o requirements.lock
 	cd drivers/test-driver && uv pip compile $(LOCK_OPTIONS) --python-version=3.12 requirements.in -o requirements.lock
 	$(BIN)/python -m dra_conformance.supply.relock
 lock: LOCK_OPTIONS = --quiet --generate-hashes --no-header --no-annotate
 
 $(INSTALLED): pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "Python 3.11.4 or later is needed: set PYTHON")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON")'
 	@echo "==> Installing the Python packages into .venv" >&2
-	@$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv --clear .venv
 	@$(BIN)/python -m pip install --quiet --no-compile --no-deps --require-hashes --requirement requirements.lock
 	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
-	@touch $@
+	@$(PYTHON) -VV > $@

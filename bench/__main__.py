@@ -13,6 +13,7 @@ from bench import scale
 from bench.meter import Meter
 from dra_conformance.base.errors import HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
+from dra_conformance.cluster.provider import Provider
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.reports.coverage import OF_THE_E2E_SUITE
 from dra_conformance.reports.markdown import table
@@ -64,7 +65,7 @@ def kept(options: Options) -> Iterator[str]:
 
 def growth(options: Options) -> Iterator[str]:
     """One test with ten times the pods and claims"""
-    target = KindTarget(options, file := load_lane(_THREE_NODES), _ARTIFACTS / "growth", Stopwatch(), None)
+    target = KindTarget(options, file := load_lane(_THREE_NODES), Provider(), _ARTIFACTS / "growth", Stopwatch(), None)
     (cluster,) = plan(file, target.subject, [])
     with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
         if not live:

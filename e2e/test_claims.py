@@ -58,12 +58,7 @@ def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns, driver):
     claim.allocate(driver.device(2))
 
     pod = ns.create_pod("user", [claim])
-    until(
-        "the scheduler to bind the pod, or to fail to",
-        lambda: pod.is_scheduled() or any("is invalid" in event for event in pod.events("FailedScheduling")),
-    )
-
-    assert pod.is_scheduled(), f"the scheduler could not reserve the claim: {pod.events('FailedScheduling')}"
+    pod.wait_reserved_by_the_scheduler()
     pod.wait_running()
     assert (pod.devices(), claim.reserved_for()) == ({driver.device(2)}, {pod.uid})
 

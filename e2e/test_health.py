@@ -14,19 +14,25 @@ def driver(drivers):
     return drivers.start(health=True)
 
 
-def run_healthy(ns, driver, name="user"):
-    claim = ns.create_claim(driver.device_class, name=name)
-    pod = ns.create_pod(name, [claim])
-    pod.wait_running(hurry=True)
-    driver.report_health(*claim.devices(), "Healthy")
-    pod.wait_health("Healthy")
-    return pod
+@pytest.fixture
+def run_healthy(ns, cluster):
+    """Runs a pod whose status shows its device as healthy, with the kind of claim for which this kubelet can."""
+    create = ns.create_template if cluster.has_known_bug("no-health-for-named-claims") else ns.create_claim
+
+    def run(driver, name="user"):
+        pod = ns.create_pod(name, [create(driver.device_class, name=name)])
+        pod.wait_running(hurry=True)
+        driver.report_health(*pod.devices(), "Healthy")
+        pod.wait_health("Healthy")
+        return pod
+
+    return run
 
 
 @pytest.mark.upstream("U114", "U119")
-def test_each_pods_status_follows_its_own_device(ns, driver):
+def test_each_pods_status_follows_its_own_device(driver, run_healthy):
     """Of three pods, the one whose device fails shows it unhealthy and then healthy again, and the others do not."""
-    ailing, *others = (run_healthy(ns, driver, name) for name in ("first", "second", "third"))
+    ailing, *others = (run_healthy(driver, name) for name in ("first", "second", "third"))
 
     driver.report_health(*ailing.devices(), "Unhealthy")
     ailing.wait_health("Unhealthy")
@@ -37,20 +43,31 @@ def test_each_pods_status_follows_its_own_device(ns, driver):
 
 
 @pytest.mark.known_bug("no-health-for-generated-claims")
-def test_health_is_shown_for_a_generated_claim(ns, driver):
+def test_health_is_shown_for_a_generated_claim(ns, driver, run_healthy):
     """It does not matter that the claim's name is not that of the pod's entry."""
     pod = ns.run_pod("generated", [ns.create_template(driver.device_class)])
 
     driver.report_health(*pod.devices(), "Unhealthy")
-    run_healthy(ns, driver)  # So the kubelet has had the report.
+    run_healthy(driver)  # So the kubelet has had the report.
+
+    pod.wait_health("Unhealthy", hurry=True, deadline=Deadline.GLANCE)
+
+
+@pytest.mark.known_bug("no-health-for-named-claims")
+def test_health_is_shown_for_a_named_claim(ns, driver, run_healthy):
+    """A pod that names its claim shows the health of its device, as one with a template does."""
+    pod = ns.run_pod("named", [ns.create_claim(driver.device_class)])
+
+    driver.report_health(*pod.devices(), "Unhealthy")
+    run_healthy(driver)  # So the kubelet has had the report.
 
     pod.wait_health("Unhealthy", hurry=True, deadline=Deadline.GLANCE)
 
 
 @pytest.mark.upstream("U117")
-def test_health_is_unknown_while_the_driver_is_away(ns, driver):
+def test_health_is_unknown_while_the_driver_is_away(driver, run_healthy):
     """It is known again when the driver is back."""
-    pod = run_healthy(ns, driver)
+    pod = run_healthy(driver)
 
     driver.stop()
     pod.wait_health("Unknown", hurry=True)
@@ -61,9 +78,9 @@ def test_health_is_unknown_while_the_driver_is_away(ns, driver):
 
 @since_1_35
 @pytest.mark.upstream("U116")
-def test_health_and_prepare_share_one_connection(ns, driver):
+def test_health_and_prepare_share_one_connection(ns, driver, run_healthy):
     """While the kubelet is both watching and preparing, it has one connection to the driver."""
-    run_healthy(ns, driver)
+    run_healthy(driver)
     claim = ns.create_claim(driver.device_class)
 
     with driver.holding(PREPARE):
@@ -75,33 +92,33 @@ def test_health_and_prepare_share_one_connection(ns, driver):
 
 @since_1_35
 @pytest.mark.upstream("U118")
-def test_health_is_watched_again_after_a_dropped_connection(ns, driver):
-    """A new pod is prepared, and the health of its device is shown."""
-    run_healthy(ns, driver, "before")
+def test_health_is_watched_again_after_a_dropped_connection(driver, run_healthy):
+    """When a driver's service is back after an outage, a new pod is prepared and its device's health is shown."""
+    before = run_healthy(driver, "before")
 
     with driver.not_serving():
-        assert driver.connections() == []
+        before.wait_health("Unknown", hurry=True)
 
-    run_healthy(ns, driver, "after")
+    run_healthy(driver, "after")
 
 
 @since_1_35
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.upstream("U120")
-def test_health_is_shown_for_a_share_of_a_device(ns, drivers):
+def test_health_is_shown_for_a_share_of_a_device(ns, drivers, run_healthy):
     """A report on the device reaches a pod that has a share of it."""
     driver = drivers.start([DeviceSpec("shared", fields={"allowMultipleAllocations": True})], health=True)
 
-    run_healthy(ns, driver)
+    run_healthy(driver)
 
     assert ns.claims()[0].results()[0]["shareID"]
 
 
 @pytest.mark.gates(ResourceHealthStatusMessage=True)
 @pytest.mark.upstream("U122")
-def test_drivers_message_reaches_the_status(ns, driver):
+def test_drivers_message_reaches_the_status(driver, run_healthy):
     """It changes even when the state does not."""
-    pod = run_healthy(ns, driver)
+    pod = run_healthy(driver)
 
     for message in ("too hot", "cooling down"):
         driver.report_health(*pod.devices(), "Unhealthy", message)

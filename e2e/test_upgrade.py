@@ -51,13 +51,33 @@ def test_claim_prepared_before_a_step_is_unprepared_after_it(ns, driver, trip):
         pod = ns.run_pod("user", claims[:1])
 
 
+@pytest.mark.known_bug("untimed-allocation-is-refused", provoked=False)
 def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
     """After each step a new pod gets the device of a claim that was prepared before the trip, and leaves it so."""
     claim = ns.create_claim(driver.device_class)
     resident = ns.run_pod("resident", [claim])
 
     for step in trip:
-        visitor = ns.run_pod(f"visitor-{step.number}", [claim])
+        visitor = ns.create_pod(f"visitor-{step.number}", [claim])
+        visitor.wait_reserved_by_the_scheduler()
+        visitor.wait_running()
+
+        assert visitor.devices() == resident.devices() == claim.devices(), step
+
+        visitor.delete()
+        claim.wait_reserved_for(resident)
+
+        assert driver.in_use() == {claim.uid}, step
+
+
+def test_bound_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
+    """After each step the controller reserves an old claim for a new pod on its node, which gets the device."""
+    claim = ns.create_claim(driver.device_class)
+    resident = ns.run_pod("resident", [claim])
+
+    for step in trip:
+        visitor = ns.create_pod(f"visitor-{step.number}", [claim], node=resident.node)
+        visitor.wait_running(hurry=True)
 
         assert visitor.devices() == resident.devices() == claim.devices(), step
 

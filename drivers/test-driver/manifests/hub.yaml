@@ -9,6 +9,8 @@ metadata: {name: $name}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, create]}
+  # OpenShift admits a privileged pod only if its account may use this constraint. Elsewhere the rule grants nothing.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

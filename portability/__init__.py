@@ -1,0 +1,1 @@
+"""Take the path of an ordinary user for real. `make portability` runs it."""

@@ -15,6 +15,7 @@ from dra_conformance.base.errors import HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
 from dra_conformance.cluster.provider import Provider
 from dra_conformance.lanes.files import load_lane
+from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.coverage import OF_THE_E2E_SUITE
 from dra_conformance.reports.markdown import table
 from dra_conformance.results.plan import plan
@@ -65,7 +66,9 @@ def kept(options: Options) -> Iterator[str]:
 
 def growth(options: Options) -> Iterator[str]:
     """One test with ten times the pods and claims"""
-    target = KindTarget(options, file := load_lane(_THREE_NODES), Provider(), _ARTIFACTS / "growth", Stopwatch(), None)
+    target = KindTarget(
+        options, file := load_lane(_THREE_NODES), Provider(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), None
+    )
     (cluster,) = plan(file, target.subject, [])
     with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
         if not live:

@@ -10,14 +10,14 @@ pytestmark = [pytest.mark.admin_access, pytest.mark.gates(DRAAdminAccess=True)]
 @pytest.mark.versions(since="1.33", of="control plane")
 @pytest.mark.upstream("U079")
 @pytest.mark.parametrize("create", ["create_claim", "create_template"], ids=["claim", "template"])
-def test_admin_access_needs_the_namespaces_consent(ns, drivers, create):
+def test_admin_access_needs_the_namespaces_consent(ns, drivers, create, words):
     """A request for it is refused until the namespace has the label, with exactly the value `true`."""
     request = drivers.offer(0).request(adminAccess=True)
 
-    with pytest.raises(ApiError, match="admin access to devices requires"):
+    with pytest.raises(ApiError, match=words.no_consent_to_admin_access):
         getattr(ns, create)(request)
     ns.allow_admin_access("True")
-    with pytest.raises(ApiError, match="admin access to devices requires"):
+    with pytest.raises(ApiError, match=words.no_consent_to_admin_access):
         getattr(ns, create)(request)
 
     ns.allow_admin_access()

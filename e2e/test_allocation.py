@@ -95,11 +95,11 @@ def test_all_means_all_of_the_class(drivers, scheduler):
     assert claim.device_names() == ["dev-1"]
 
 
-def test_selector_on_a_missing_attribute_stops_allocation(drivers, scheduler):
+def test_selector_on_a_missing_attribute_stops_allocation(drivers, scheduler, words):
     """It is an error and not false, so the pod is not scheduled, though a later device would match."""
     driver = drivers.offer(having("x", None, 1))
 
-    scheduler.refuses(driver.request(selectors=[f"{driver.attribute('x')} == 1"]), because="no such key")
+    scheduler.refuses(driver.request(selectors=[f"{driver.attribute('x')} == 1"]), because=words.no_such_attribute)
 
 
 def test_count_is_met_in_full_or_not_at_all(drivers, scheduler):
@@ -113,11 +113,11 @@ def test_count_is_met_in_full_or_not_at_all(drivers, scheduler):
     assert (len(two.devices()), two.devices() | one.devices()) == (2, driver.devices())
 
 
-def test_claim_may_have_32_devices_and_no_more(drivers, scheduler):
+def test_claim_may_have_32_devices_and_no_more(drivers, scheduler, words):
     """A request for 33 is not allocated though there are enough, and one for 32 is."""
     driver = drivers.offer(33)
 
-    scheduler.refuses(driver.request(count=33), because="")
+    scheduler.refuses(driver.request(count=33), because=words.too_many_devices)
 
     assert len(scheduler.allocates(driver.request(count=32)).devices()) == 32
 
@@ -154,13 +154,14 @@ def test_claim_without_requests_needs_no_device(ns):
 
 
 @pytest.mark.known_bug("all-ignores-taken-devices")
-def test_all_waits_while_one_device_is_taken(drivers, scheduler):
+def test_all_waits_while_one_device_is_taken(drivers, scheduler, words):
     """A request for all is not met with the rest. It gets every device once the taken one is free."""
     driver = drivers.offer(3)
     holder = scheduler.allocates(driver.device_class)
 
     greedy, refusal = scheduler.answers(driver.request(count=ALL), only_on=driver.node)
     assert refusal, f"a request for all was met while a device was taken: {greedy.device_names()}"
+    assert words.no_fit in refusal
 
     scheduler.release(holder)
     scheduler.pod_of(greedy).wait_scheduled()
@@ -169,7 +170,7 @@ def test_all_waits_while_one_device_is_taken(drivers, scheduler):
 
 
 @pytest.mark.known_bug("all-of-nothing")
-def test_all_needs_at_least_one_device(drivers, scheduler):
+def test_all_needs_at_least_one_device(drivers, scheduler, words):
     """A request for all that matches nothing is not met."""
     driver = drivers.offer()
     scheduler.allocates(driver.device_class)
@@ -177,6 +178,7 @@ def test_all_needs_at_least_one_device(drivers, scheduler):
     _, refusal = scheduler.answers(driver.request(count=ALL, selectors=["false"]))
 
     assert refusal, "a request for all was met with no device"
+    assert words.no_fit in refusal
 
 
 def test_constraint_makes_devices_agree(drivers, scheduler):
@@ -187,6 +189,29 @@ def test_constraint_makes_devices_agree(drivers, scheduler):
     claim = scheduler.allocates(driver.request("a"), driver.request("b", count=2), constraints=same)
 
     assert claim.device_names() == ["dev-1", "dev-3", "dev-5"]
+
+
+def test_every_constraint_of_a_claim_holds(drivers, scheduler):
+    """A claim with two constraints gets the devices that agree in both attributes, though others come first."""
+    places = [(0, 0), (0, 1), (1, 1), (0, 1)]
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", {"numa": numa, "bus": bus}) for n, (numa, bus) in enumerate(places)])
+    both = [driver.constraint("numa"), driver.constraint("bus")]
+
+    assert scheduler.allocates(driver.request(count=2), constraints=both).device_names() == ["dev-1", "dev-3"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [("a", "b", "b"), (False, True, True), tuple(map(SemVer, ("1.0.0", "1.1.0", "1.1.0")))],
+    ids=["string", "bool", "version"],
+)
+def test_constraint_compares_values_of_every_type(drivers, scheduler, values):
+    """Under a constraint, a request for two gets the two devices whose attribute has the same value."""
+    driver = drivers.offer(having("x", *values))
+
+    claim = scheduler.allocates(driver.request(count=2), constraints=[driver.constraint("x")])
+
+    assert claim.device_names() == ["dev-1", "dev-2"]
 
 
 def test_constraint_binds_only_the_requests_that_it_names(drivers, scheduler):

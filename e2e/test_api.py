@@ -13,6 +13,8 @@ since_1_32 = pytest.mark.versions(since="1.32", of="control plane")
 has_alternatives = pytest.mark.gates(DRAPrioritizedList=True)
 has_taints = [pytest.mark.gates(DRADeviceTaints=True), pytest.mark.known_bug("tolerations-unlimited")]
 
+TOO_LARGE = {"FieldValueTooMany", "FieldValueTooLong"}
+
 
 def case(name, *values, marks=()):
     return pytest.param(*values, id=name, marks=marks)
@@ -94,35 +96,37 @@ def test_status_of_a_claim_takes_every_patch(objects):
         case("pool-of-a-slice", lambda objects: objects.slice(), {"pool": {"name": "other"}}),
     ],
 )
-def test_field_is_immutable(objects, make, change):
+def test_field_is_immutable(objects, make, change, words):
     """A change to it is refused as invalid."""
     path = objects.create(make(objects))
 
-    with pytest.raises(ApiError, match=r"422 .*immutable"):
+    with pytest.raises(ApiError, match=f"422 .*{words.immutable}"):
         objects.api.patch(path, {"spec": change})
 
 
-def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluster):
+def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluster, words):
     """An allocation is immutable, and a claim with a consumer must have one."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(0))
 
-    with pytest.raises(ApiError, match=r"422 .*immutable"):
+    with pytest.raises(ApiError, match=f"422 .*status.allocation: .*{words.set_only_once}"):
         claim.allocate(driver.device(1))
     with claim.reservations_full(), pytest.raises(ApiError, match=r"422 .*reservedFor"):
         cluster.api.patch(f"{claim.path}/status", {"status": {"allocation": None}})
 
 
-def test_reservations_are_limited(ns, drivers, cluster):
+def test_reservations_are_limited(ns, drivers):
     """`reservedFor` takes 256 consumers (32 before 1.32.1), and not one more."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device())
     one_more = {"apiGroup": "dra.test", "resource": "things", "name": "more", "uid": "more"}
 
-    with claim.reservations_full(), pytest.raises(ApiError, match=r"422 .*reservedFor: Too (many|long)"):
-        cluster.api.patch(f"{claim.path}/status", {"status": {"reservedFor": [one_more]}}, "strategic")
+    with claim.reservations_full(), pytest.raises(ApiError) as refused:
+        claim.reserve(one_more)
+
+    assert TOO_LARGE & {reason for field, reason in refused.value.causes if field == "status.reservedFor"}
 
 
 def test_request_asks_for_one_device_by_default(objects):
@@ -178,14 +182,15 @@ def keys(count, **rest):
         ),
     ],
 )
-def test_size_is_limited(objects, limit, make):
+def test_size_is_limited(objects, limit, make, words):
     """An object at the documented limit is accepted, and one just past it is invalid."""
     assert objects.refusal(make(objects, limit)) == ""
 
-    refusal = objects.refusal(make(objects, limit + 1))
+    refusal = objects.invalidity(make(objects, limit + 1))
 
     assert refusal, f"an object past the limit of {limit} was accepted"
-    assert re.search(rf"(Too |must not exceed).*\b{limit}\b", refusal)
+    assert TOO_LARGE & {reason for _, reason in refusal.causes} or words.sum_too_large in refusal.message
+    assert re.search(rf"\b{limit}\b", refusal.message.partition(": ")[2])
 
 
 COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
@@ -197,25 +202,36 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
         case("unknown-mode", lambda o: o.claim(o.request(allocationMode="Some")), "allocationMode"),
         case("count-with-all", lambda o: o.claim(o.request(allocationMode="All")), "count"),
         case("negative-count", lambda o: o.claim(o.request(count=-1)), "count"),
-        case("request-twice", lambda o: o.claim(o.request(), o.request()), "Duplicate"),
-        case("device-twice", lambda o: o.slice(devices(1) * 2), "Duplicate"),
+        case("request-twice", lambda o: o.claim(o.request(), o.request()), r"requests\[1\].* FieldValueDuplicate"),
+        case("device-twice", lambda o: o.slice(devices(1) * 2), r"devices\[1\].* FieldValueDuplicate"),
         case("configuration-of-no-request", lambda o: o.claim(config=[o.config({}, ["absent"])]), "absent"),
         case("constraint-on-no-request", lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]), "absent"),
         case("constraint-without-domain", lambda o: o.claim(constraints=[Constraint("numa")]), "matchAttribute"),
         case("pool-without-slices", lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)), "resourceSliceCount"),
-        case("selector-with-bad-syntax", lambda o: o.claim(o.request(selectors=["device."])), "compilation failed"),
-        case("selector-that-is-no-test", lambda o: o.claim(o.request(selectors=["1 + 1"])), "must evaluate to bool"),
+        case(
+            "selector-with-bad-syntax",
+            lambda o: o.claim(o.request(selectors=["device."])),
+            "expression.*{0.selector_does_not_compile}",
+        ),
+        case(
+            "selector-that-is-no-test",
+            lambda o: o.claim(o.request(selectors=["1 + 1"])),
+            "expression.*{0.selector_is_no_test}",
+        ),
         case(
             "selector-that-is-too-costly",
             lambda o: o.claim(o.request(selectors=[reduce(lambda inner, _: COSTLY.format(inner), range(7), "true")])),
-            "cost limit",
+            "expression.*{0.selector_too_costly}",
             marks=since_1_32,
         ),
     ],
 )
-def test_malformed_object_is_refused(objects, make, complaint):
+def test_malformed_object_is_refused(objects, make, complaint, words):
     """It is invalid, and the answer says where."""
-    assert complaint in objects.refusal(make(objects))
+    refusal = objects.invalidity(make(objects))
+
+    assert refusal, "the object was accepted"
+    assert re.search(complaint.format(words), " ".join([*map(" ".join, refusal.causes), refusal.message]))
 
 
 @pytest.mark.old_api
@@ -241,7 +257,7 @@ def test_template_written_through_a_beta_version_works(ns, drivers, version):
     assert (seen.device, seen.config[0]["parameters"]) == (driver.device(1), {"through": version})
 
 
-def wait_until_a_quota_refuses(objects, request):
+def wait_until_a_quota_refuses(objects, request, words):
     """Admission reads quotas from a cache, which lags behind the status that a client sees."""
 
     def refusal():
@@ -251,30 +267,30 @@ def wait_until_a_quota_refuses(objects, request):
             return error.message
         return ""
 
-    until("the quota to refuse a claim that exceeds it", refusal, lambda message: "exceeded quota" in message)
+    until("the quota to refuse a claim that exceeds it", refusal, lambda message: words.quota_exceeded in message)
 
 
 @pytest.mark.upstream("U010")
-def test_quota_limits_the_number_of_claims(ns, drivers, objects):
+def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
     """A quota counts a claim that exists already, and refuses the next."""
     counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
     ns.create_claim(driver.device_class, name="first")
     ns.set_quota({counter: 1})
     until("the quota to count the claim", ns.quota_used, {counter: 1}.__eq__)
-    wait_until_a_quota_refuses(objects, driver.request())
+    wait_until_a_quota_refuses(objects, driver.request(), words)
 
-    with pytest.raises(ApiError, match="exceeded quota"):
+    with pytest.raises(ApiError, match=words.quota_exceeded):
         ns.create_claim(driver.device_class, name="second")
 
 
-def test_quota_limits_the_devices_of_a_class(ns, drivers, objects):
+def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
     """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
     driver = drivers.offer(0)
     ns.set_quota({f"{driver.name}.deviceclass.resource.k8s.io/devices": 3})
-    wait_until_a_quota_refuses(objects, driver.request(count=4))
+    wait_until_a_quota_refuses(objects, driver.request(count=4), words)
     ns.create_claim(driver.request(count=2), name="two")
 
-    with pytest.raises(ApiError, match="exceeded quota"):
+    with pytest.raises(ApiError, match=words.quota_exceeded):
         ns.create_claim(driver.request(count=2), name="two-more")
     ns.create_claim(driver.request(count=1), name="one-more")
 

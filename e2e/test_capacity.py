@@ -21,13 +21,13 @@ def consumed(claim):
 
 
 @pytest.mark.upstream("U089")
-def test_claims_share_a_device_up_to_its_capacity(ns, drivers):
+def test_claims_share_a_device_up_to_its_capacity(ns, drivers, words):
     """Two pods of 4Gi run on a device of 8Gi, and one of 8Gi waits until both have gone."""
     driver = drivers.start([shareable()])
     halves = [ns.run_pod(name, [ns.create_claim(needing(driver, "4Gi"), name=name)]) for name in ("left", "right")]
     assert [pod.devices() for pod in halves] == [driver.devices()] * 2
     whole = ns.create_pod("whole", [ns.create_claim(needing(driver, "8Gi"), name="whole")])
-    whole.wait_unschedulable("cannot allocate all claims")
+    whole.wait_unschedulable(words.no_fit)
 
     halves[0].delete()
     ns.create_parked_pod("bystander", []).wait_scheduled()
@@ -51,6 +51,15 @@ def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
     shares = {result["request"]: result.get("shareID") for result in claim.results()}
     assert (len({shares["a"], shares["b"]} - {None}), shares["c"]) == (2, None)
     assert {seen.request: seen.device.name for seen in pod.seen()} == {"a": "shared", "b": "shared", "c": "plain"}
+
+
+def test_requests_of_one_claim_add_up(drivers, scheduler):
+    """A claim cannot have two shares of 5Gi of a device of 8Gi, but it can have two of 4Gi."""
+    driver = drivers.offer([shareable()])
+
+    scheduler.refuses(needing(driver, "5Gi", "a"), needing(driver, "5Gi", "b"))
+
+    assert consumed(scheduler.allocates(needing(driver, "4Gi", "a"), needing(driver, "4Gi", "b"))) == ["4Gi"] * 2
 
 
 def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
@@ -79,12 +88,16 @@ def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
 def test_amount_selects_among_unshared_devices(drivers, scheduler):
     """A device that is too small is passed over, and one that is large enough is taken whole."""
-    driver = drivers.offer([DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)])
+    sizes = [DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)]
+    driver = drivers.offer(sizes)
     scheduler.release(scheduler.allocates(needing(driver, "1Gi")))
 
     claim, refusal = scheduler.answers(needing(driver, "3Gi"))
 
-    assert not refusal, f"a device with enough capacity was passed over: {refusal}"
+    if refusal:  # The bug holds every request against the first device, so it does not show in the other order.
+        turned = drivers.offer(sizes[::-1])
+        assert scheduler.allocates(needing(turned, "3Gi")).device_names() == ["dev-8"]
+    assert not refusal, f"a device with enough capacity was passed over unless it came first: {refusal}"
     assert claim.device_names() == ["dev-8"]
     scheduler.refuses(needing(driver, "3Gi"))
 

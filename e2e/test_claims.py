@@ -96,6 +96,37 @@ def test_container_gets_only_the_requests_that_it_names(ns, driver):
     assert [[entry["parameters"] for entry in seen.config] for seen in pod.seen("b")] == [[{"for": "b"}]] * 2
 
 
+@pytest.mark.versions(since="1.31")
+def test_container_gets_each_request_that_it_names(ns, driver):
+    """A container that names two of a claim's three requests gets the devices of both, and not of the third."""
+    claim = ns.create_claim(*(driver.request(name) for name in "abc"))
+
+    pod = ns.run_pod("user", [claim], [Container("main", [claim.only("a"), claim.only("b")])])
+
+    assert pod.devices() == claim.devices("a") | claim.devices("b")
+
+
+def test_every_cdi_id_of_a_device_reaches_the_container(ns, drivers):
+    """If the driver gives two CDI ids for one device, the container gets the edits of both."""
+    driver = drivers.start(devices=1, reply="two-cdi-ids")
+
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+
+    assert (pod.devices(), pod.variable("DRA_MORE_0")) == (driver.devices(), driver.device().name)
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.parametrize("reply", ["no-request", "every-request"])
+def test_driver_says_which_requests_a_device_is_for(ns, drivers, reply):
+    """A container that names one request gets each device that the driver gives for no request, or for several."""
+    driver = drivers.start(reply=reply)
+    claim = ns.create_claim(driver.request("a"), driver.request("b"))
+
+    pod = ns.run_pod("user", [claim], [Container("main", [claim.only("b")])])
+
+    assert pod.devices() == claim.devices()
+
+
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U030")
 def test_pods_go_where_their_devices_are(ns, drivers, cluster):

@@ -108,14 +108,14 @@ def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns,
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U181")
-def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver):
+def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver, words):
     """The second pod is not scheduled while the first runs, and runs when that has gone."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(), shareable=False)
     first = ns.run_pod("first", [claim])
 
     second = ns.create_pod("second", [claim])
-    second.wait_unschedulable("in use")
+    second.wait_unschedulable(words.claim_in_use)
 
     first.delete()
     second.wait_running()

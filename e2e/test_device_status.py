@@ -38,14 +38,14 @@ def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, ob
     assert reported(claim) == []
 
 
-def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, scheduler):
+def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, scheduler, words):
     """It is refused for a device that the claim lacks, with a bad address, or with more than eight conditions."""
     driver = drivers.offer(2)
     claim = scheduler.allocates(driver.device_class)
     (device,), (other,) = claim.devices(), driver.devices() - claim.devices()
     kinds = [f"Kind{number}" for number in range(9)]
 
-    with pytest.raises(ApiError, match=r"422 .*must be an allocated device"):
+    with pytest.raises(ApiError, match=f"422 .*{words.device_not_allocated}"):
         claim.report(other)
     with pytest.raises(ApiError, match=r"422 .*networkData\.ips"):
         claim.report(device, networkData={"ips": ["192.0.2.5"]})

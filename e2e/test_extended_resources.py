@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dra_conformance.testing import ApiError, Container, Deadline, DeviceClass, until
+from dra_conformance.testing import ApiError, Container, DeviceClass, comes_true, until
 
 pytestmark = [pytest.mark.extended_resources, pytest.mark.gates(DRAExtendedResource=True)]
 
@@ -92,17 +92,20 @@ def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, p
     pod.wait_finished(phase)
 
     assert len(pod.devices()) == 1
-    until("the finished pod's claim to go", ns.claims, lambda claims: not claims, deadline=Deadline.GLANCE)
+    went_by_itself = comes_true(lambda: not ns.claims())
+    pod.delete()
+    until("the claim to go with its pod at the latest", ns.claims, lambda claims: not claims)
+    assert went_by_itself, "the claim of a finished pod went only when the pod was deleted"
 
 
 @pytest.mark.upstream("U106")
-def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve):
+def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve, words):
     """It runs when they are freed."""
     driver = drivers.start(devices=2)
     widget = serve(driver)
     holder = ns.run_pod("holder", [], [asking(widget, 2)])
     waiting = ns.create_pod("waiting", [], [asking(widget)])
-    waiting.wait_unschedulable("cannot allocate all claims")
+    waiting.wait_unschedulable(words.no_fit)
 
     holder.delete()
     waiting.wait_running()
@@ -132,14 +135,16 @@ def test_asking_for_none_makes_no_claim(ns, driver, serve):
 @pytest.mark.serial
 @pytest.mark.upstream("U110")
 @pytest.mark.known_bug("new-class-wakes-no-pod")
-def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver):
+def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver, words):
     """A pod that found no node with the resource runs once a class stands for it."""
     pod = ns.create_pod("user", [], [asking(f"{driver.name}/widget")])
-    pod.wait_unschedulable("Insufficient")
+    pod.wait_unschedulable(words.no_such_resource)
 
     driver.create_class("widget", resource=f"{driver.name}/widget")
 
-    until("the pod to be scheduled with the new class", pod.is_scheduled, deadline=Deadline.GLANCE)
+    woken = comes_true(pod.is_scheduled)
+    ns.create_pod("later", [], [asking(f"{driver.name}/widget")]).wait_running()
+    assert woken, "the new class serves a later pod, but did not wake the one that was waiting"
     pod.wait_running()
 
     assert len(pod.devices()) == 1
@@ -201,7 +206,7 @@ def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, 
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.36", until="1.36")
 @pytest.mark.upstream("U172")
-def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster):
+def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster, words):
     """While the control plane has the gate off, a new pod finds no such resource. It runs when the gate is back."""
     widget = serve(driver)
     old = ns.run_pod("old", [], [asking(widget)])
@@ -209,7 +214,7 @@ def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster):
 
     with cluster.gate_off("DRAExtendedResource", ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]):
         new = ns.create_pod("new", [], [asking(widget)])
-        new.wait_unschedulable("Insufficient")
+        new.wait_unschedulable(words.no_such_resource)
     new.wait_running()
 
     assert (old.running_containers(), old.devices_now()) == (containers, devices)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, Deadline, PodResourcesError, throughout
+from dra_conformance.testing import UNPREPARE, Deadline, PodResourcesError, comes_true, throughout
 
 pytestmark = [pytest.mark.gate_cycle, pytest.mark.disruptive]
 
@@ -82,9 +82,9 @@ def test_controller_manager_without_dra_neither_generates_nor_releases(ns, drive
         )
 
     waiting.wait_running()
-    held.wait_reserved_for()
 
     assert waiting.devices() == waiting.claim(template).devices()
+    assert comes_true(lambda: not held.reservations()), "the controller is at work again, but keeps a pod that is gone"
 
 
 @dra_can_be_turned_off
@@ -124,14 +124,14 @@ def test_kubelet_without_dra_prepares_nothing(ns, driver, dra_off):
 @podresources_gates_can_be_turned_off
 @in_kubelet_or_everywhere
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, cluster, where):
+def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, cluster, where, words):
     """List and the pod are unaffected by KubeletPodResourcesGet, and Get gives the same answer as before afterwards."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
     before, containers = podresources.get(pod), pod.running_containers()
     assert before.containers["main"].claims == ["claim"]
 
     with cluster.gate_off("KubeletPodResourcesGet", where):
-        with pytest.raises(PodResourcesError, match="PodResources API Get method disabled"):
+        with pytest.raises(PodResourcesError, match=words.get_disabled):
             podresources.get(pod)
         assert podresources.listed(pod) == before
 

@@ -3,7 +3,6 @@
 import pytest
 
 from dra_conformance.testing import (
-    ApiError,
     Container,
     DeviceSpec,
     FirstAvailable,
@@ -17,11 +16,11 @@ pytestmark = pytest.mark.gates_off
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=False)
-def test_get_is_refused_and_list_still_works(ns, driver, podresources):
+def test_get_is_refused_and_list_still_works(ns, driver, podresources, words):
     """Without KubeletPodResourcesGet, Get says that it is disabled, and List still has the pod's devices."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
 
-    with pytest.raises(PodResourcesError, match="PodResources API Get method disabled"):
+    with pytest.raises(PodResourcesError, match=words.get_disabled):
         podresources.get(pod)
     assert podresources.listed(pod).containers["main"].cdi_ids() == {seen.cdi_id for seen in pod.seen()} != set()
 
@@ -54,7 +53,7 @@ def test_claims_are_dropped_from_a_new_pod(ns, podresources):
 
 
 @pytest.mark.gates(DynamicResourceAllocation=False)
-def test_kubelet_turns_a_driver_away(drivers):
+def test_kubelet_turns_a_driver_away(drivers, words):
     """Without DRA, the kubelet tells a driver that it has no use for its kind of plugin."""
     driver = drivers.create(with_objects=False)
 
@@ -64,7 +63,7 @@ def test_kubelet_turns_a_driver_away(drivers):
         "the kubelet to answer the driver",
         lambda: [call for call in driver.calls() if call.method == "NotifyRegistrationStatus" and call.end],
     )
-    assert "no handler registered for plugin type: DRAPlugin" in answers[0].error
+    assert words.no_dra_plugins in answers[0].error
 
 
 @pytest.mark.gates(KubeletPodResourcesListUseActivePods=False)
@@ -148,13 +147,13 @@ def test_pod_is_bound_without_waiting_for_conditions(drivers, scheduler):
 
 
 @pytest.mark.gates(DRAExtendedResource=False)
-def test_class_does_not_serve_an_extended_resource(ns, drivers):
+def test_class_does_not_serve_an_extended_resource(ns, drivers, words):
     """Without DRAExtendedResource, a pod that asks for a class's resource finds no node, and gets no claim."""
     driver = drivers.offer()
     driver.create_class("widget", resource=f"{driver.name}/widget")
 
     pod = ns.create_pod("user", containers=[Container("main", limits={f"{driver.name}/widget": 1})])
-    pod.wait_unschedulable("Insufficient")
+    pod.wait_unschedulable(words.no_such_resource)
 
     throughout("no claim and no node", lambda: not (ns.claims() or pod.is_scheduled()), seconds=3)
 
@@ -173,7 +172,12 @@ def test_status_of_a_pod_says_nothing_of_health(ns, drivers):
 
 
 @pytest.mark.gates(DRAResourcePoolStatus=False)
-def test_pool_status_cannot_be_asked_for(drivers):
-    """Without DRAResourcePoolStatus, its requests are not served."""
-    with pytest.raises(ApiError, match="404"):
-        drivers.offer().pools.ask_status()
+def test_pool_status_cannot_be_asked_for(ns, drivers, objects):
+    """Without DRAResourcePoolStatus, a request for a pool's status is never answered, though the API takes it."""
+    driver = drivers.offer()
+    path = objects.create(driver.pools.status_request())
+
+    template = ns.create_template(driver.device_class)
+    ns.create_parked_pod("later", [template]).claim(template)  # So the controller manager is at work.
+
+    throughout("no answer", lambda: not objects.api.get(path).get("status"), seconds=3)

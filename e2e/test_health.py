@@ -123,3 +123,30 @@ def test_drivers_message_reaches_the_status(driver, run_healthy):
     for message in ("too hot", "cooling down"):
         driver.report_health(*pod.devices(), "Unhealthy", message)
         pod.wait_health("Unhealthy", message)
+
+
+@since_1_35
+def test_report_is_forgotten_after_the_time_that_the_driver_gives(driver, run_healthy):
+    """A report that the driver calls valid for one second makes way for Unknown long before the usual 30 s."""
+    pod = run_healthy(driver)
+
+    driver.report_health(*pod.devices(), "Healthy", valid_for=1)
+
+    pod.wait_health("Unknown", hurry=True)
+
+
+@pytest.mark.parametrize(
+    "service",
+    [
+        pytest.param("v1alpha1", marks=pytest.mark.versions(until="1.39", of="kubelet")),
+        pytest.param("v1", marks=pytest.mark.versions(since="1.37", of="kubelet")),
+    ],
+)
+def test_health_is_watched_through_each_version_of_the_service(drivers, run_healthy, service):
+    """A driver that offers just that version of the health service has its reports shown."""
+    driver = drivers.start(health=[service])
+    pod = run_healthy(driver)
+
+    driver.report_health(*pod.devices(), "Unhealthy")
+
+    pod.wait_health("Unhealthy")

@@ -17,13 +17,13 @@ def named(driver, name):
 
 
 @pytest.mark.upstream("U088")
-def test_partition_waits_while_the_counter_is_short(ns, drivers):
+def test_partition_waits_while_the_counter_is_short(ns, drivers, words):
     """Of two partitions that each need most of a counter, the second runs only when the first is released."""
     driver = drivers.start(devices=0)
     driver.pools.publish([part("one", memory="6Gi"), part("two", memory="6Gi")], counters={"memory": "8Gi"})
     first = ns.run_pod("first", [ns.create_claim(named(driver, "one"), name="one")])
     second = ns.create_pod("second", [ns.create_claim(named(driver, "two"), name="two")])
-    second.wait_unschedulable("cannot allocate all claims")
+    second.wait_unschedulable(words.no_fit)
 
     first.delete()
     second.wait_running()
@@ -43,6 +43,23 @@ def test_counters_can_be_used_up_exactly_and_each_one_binds(drivers, scheduler):
 
     scheduler.refuses(named(driver, "mixed"))
     assert scheduler.allocates(driver.device_class).device_names() == ["cores"]
+
+
+def test_device_draws_on_each_of_its_counter_sets(drivers, scheduler):
+    """While a device that uses up two sets is allocated, no device of either set is, and afterwards both are."""
+
+    def drawing_on(*sets):
+        uses = [{"counterSet": name, "counters": {"slots": {"value": "1"}}} for name in sets]
+        return DeviceSpec("-".join(sets), {"name": "-".join(sets)}, {"consumesCounters": uses})
+
+    driver, sets = drivers.offer(0), {name: {"slots": "1"} for name in "ab"}
+    driver.pools.publish([drawing_on("a", "b"), drawing_on("a"), drawing_on("b")], counter_sets=sets)
+    both = scheduler.allocates(named(driver, "a-b"))
+
+    scheduler.refuses(driver.device_class)
+
+    scheduler.release(both)
+    assert scheduler.allocates(driver.request(count=2)).device_names() == ["a", "b"]
 
 
 @pytest.mark.nodes(2)

@@ -37,10 +37,6 @@ def answer(podresources, pod):
         return error.message
 
 
-def not_found(name, namespace):
-    return f"pod {name} in namespace {namespace} not found"
-
-
 def counters(cluster, node):
     metrics = cluster.kubelet_metrics(node)
     return {name: metrics.total(f"kubelet_pod_resources_endpoint_{name}", server_api_version="v1") for name in COUNTERS}
@@ -213,18 +209,18 @@ def test_pod_without_resources_is_listed_with_none(ns, cluster, podresources):
 
 
 @pytest.mark.upstream("U157")
-def test_get_of_an_unknown_pod_fails(ns, cluster, podresources):
+def test_get_of_an_unknown_pod_fails(ns, cluster, podresources, words):
     """Get fails for a name that no pod has, and for a real pod's name in another namespace."""
     pod = ns.run_pod("real", only_on=cluster.nodes[0])
     assert podresources.get(pod).name == "real"
 
     for name, namespace in (("imagined", ns.name), ("real", f"{ns.name}-other")):
-        with pytest.raises(PodResourcesError, match=not_found(name, namespace)):
+        with pytest.raises(PodResourcesError, match=words.no_such_pod.format(name=name, namespace=namespace)):
             podresources.get_by_name(pod.node, name, namespace)
 
 
 @pytest.mark.upstream("U149")
-def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources):
+def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources, words):
     """A pod that List gave and that was then deleted is unknown to Get, and gone from List."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
     assert podresources.listed(pod).containers["main"].cdi_ids() == cdi_ids_in(pod)
@@ -234,7 +230,7 @@ def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources):
     until(
         "Get to fail for the deleted pod",
         lambda: answer(podresources, pod),
-        lambda said: said == not_found("user", ns.name),
+        lambda said: said == words.no_such_pod.format(name="user", namespace=ns.name),
     )
     assert podresources.list(driver.node) == {}
 
@@ -270,12 +266,12 @@ def test_list_leaves_out_a_finished_pod(ns, podresources, finished):
 
 @pytest.mark.upstream("U158")
 @pytest.mark.known_bug("get-returns-finished-pods")
-def test_get_of_a_finished_pod_fails(ns, podresources, finished):
+def test_get_of_a_finished_pod_fails(ns, podresources, finished, words):
     """Get fails for a pod that has finished, as it does for an unknown one."""
     until(
         "Get to fail for the finished pod",
         lambda: answer(podresources, finished),
-        lambda said: said == not_found("finished", ns.name),
+        lambda said: said == words.no_such_pod.format(name="finished", namespace=ns.name),
         deadline=SETTLING_SECONDS,
     )
 

@@ -61,6 +61,19 @@ def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
     assert claim.status()["allocation"].get("nodeSelector") == driver.slices()[0]["spec"]["nodeSelector"]
 
 
+@pytest.mark.nodes(2)
+def test_claim_from_two_pools_is_usable_only_where_both_are(ns, driver, cluster, scheduler, words):
+    """A second pod of the claim cannot go to a node that reaches only one of its two devices."""
+    partly, wholly = cluster.nodes[:2]
+    driver.pools.publish([DeviceSpec("wide", {"wide": True})], Pool("wide", nodes=[partly, wholly]))
+    driver.pools.publish([DeviceSpec("narrow", {"wide": False})], Pool("narrow", nodes=[wholly]))
+    claim = scheduler.allocates(driver.request("a", selectors=[driver.attribute("wide")]), driver.request("b"))
+
+    ns.create_parked_pod("misfit", [claim], only_on=partly).wait_unschedulable(words.claim_is_elsewhere)
+
+    assert ns.create_parked_pod("free", [claim]).wait_scheduled() == wholly
+
+
 def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
     """A claim of devices that all nodes reach has no node selector. One local device ties it to that node."""
     driver.pools.publish(["far-0", "far-1"], Pool("network"))
@@ -76,16 +89,17 @@ def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
 
 
 @pytest.mark.hazardous
-def test_all_waits_for_the_whole_of_a_pool(driver, scheduler):
-    """While a slice of the pool is missing, a request for all is not met. Then it gets the devices of both."""
+def test_all_waits_for_the_whole_of_a_pool(driver, scheduler, words):
+    """While a slice of one pool is missing, a request for all is not met. Then it gets every device of every pool."""
     pool = Pool("halves", driver.node, slices=2)
     driver.pools.publish(["first"], pool)
-    claim = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because="")
+    driver.pools.publish(["whole"])
+    claim = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because=words.pool_incomplete)
 
     driver.pools.publish(["second"], pool)
     scheduler.pod_of(claim).wait_scheduled()
 
-    assert claim.device_names() == ["first", "second"]
+    assert claim.device_names() == ["first", "second", "whole"]
 
 
 @pytest.mark.hazardous
@@ -134,7 +148,7 @@ def test_incomplete_pool_on_one_node_leaves_the_others_usable(driver, cluster, s
 @pytest.mark.hazardous
 @pytest.mark.versions(since="1.32")
 @pytest.mark.known_bug("invalid-pool-blocks-other-drivers")
-def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers, scheduler):
+def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers, scheduler, words):
     """A pool that names a device twice is no obstacle to a claim for another driver's devices."""
     broken = drivers.offer(0, driver.nodes)
     # Pools are tried in no fixed order. With this many, one of them all but always comes before the good one.
@@ -144,7 +158,7 @@ def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers
 
     refusals = [scheduler.answers(driver.device_class)[1] for _ in range(3)]
 
-    assert not any("invalid" in refusal for refusal in refusals), (
+    assert not any(words.pool_invalid in refusal for refusal in refusals), (
         f"another driver's pool stopped allocation: {refusals}"
     )
     for claim in ns.claims():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, comes_true, until
 
 pytestmark = pytest.mark.prepare
 
@@ -44,6 +44,41 @@ def test_claim_without_a_good_result_keeps_the_pod_from_starting(ns, driver, how
     pod.wait_running(hurry=True)
 
     assert pod.devices() == claim.devices()
+
+
+@since_1_31
+def test_one_claims_error_counts_though_the_other_was_prepared(ns, driver):
+    """A pod does not start if one of two claims in a call fails. When it is deleted, the other is unprepared."""
+    good, bad = (ns.create_claim(driver.device_class, name=name) for name in ("good", "bad"))
+
+    with driver.failing(PREPARE, bad, how="refuse"):
+        pod = ns.create_pod("user", [good, bad])
+        pod.wait_event(REFUSED, containing="a fault that the test injected")
+
+        assert (pod.started_containers(), driver.prepared()) == ([], {good.uid})
+
+        pod.delete()
+
+    assert driver.prepared() == set(), "the claim that was prepared for a pod that never started was not unprepared"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["refuse", "omit"], ids=["error", "silence"])
+def test_claim_without_a_good_result_is_unprepared_again(ns, driver, how):
+    """An unprepare call that succeeds, but has an error or no result for the claim, is repeated, and the pod waits."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    with driver.failing(UNPREPARE, how=how):
+        pod.delete(wait=False)
+        until("a second call", lambda: driver.history(claim).methods().count(UNPREPARE) > 1 or pod.is_gone())
+
+        assert not pod.is_gone(), "the pod went though its claim was not unprepared"
+        assert claim.reserved_for() == {pod.uid}
+
+    pod.wait_gone(deadline=Deadline.KUBELET_RETRY)
+
+    assert driver.prepared() == set()
 
 
 @pytest.mark.slow
@@ -107,20 +142,24 @@ def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
 
 @since_1_31
 @pytest.mark.known_bug("unprepared-pod-cannot-go")
-def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers):
+def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers, words):
     """Nothing was prepared for it, so it need not wait for the driver."""
-    pod = ns.create_pod("user", [ns.create_claim(drivers.offer().device_class)])
-    pod.wait_event(REFUSED, containing="regist")
+    driver = drivers.offer()
+    pod = ns.create_pod("user", [ns.create_claim(driver.device_class)])
+    pod.wait_event(REFUSED, containing=words.driver_not_registered)
 
     pod.delete(wait=False)
 
-    until("a pod that was never prepared to go", pod.is_gone, deadline=Deadline.GLANCE)
+    if not comes_true(pod.is_gone):
+        driver.start(wait=False)
+        pod.wait_gone(deadline=Deadline.KUBELET_RETRY)
+        pytest.fail("a pod that was never prepared went only when its driver had come")
 
 
 @since_1_31
 @pytest.mark.upstream("U039")
 @pytest.mark.known_bug("namesake-claim-confused")
-def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver):
+def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver, words):
     """A pod and claim with the names of force-deleted ones wait, with a warning, until the old one is unprepared."""
     old = ns.create_claim(driver.device_class)
     first = ns.run_pod("user", [old])
@@ -134,7 +173,10 @@ def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver):
         second = ns.create_pod("user", [new])
         until(
             "the kubelet to start the pod, or to say why not",
-            lambda: second.started_containers() or [event for event in second.events(REFUSED) if "same name" in event],
+            lambda: (
+                second.started_containers()
+                or any(words.namesake_still_prepared in each for each in second.events(REFUSED))
+            ),
         )
 
         assert second.started_containers() == [], "the pod started on the old claim of that name"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, throughout, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, comes_true, throughout, until
 
 pytestmark = pytest.mark.registration
 
@@ -45,24 +45,22 @@ def test_registration_is_retried(ns, drivers, method):
         driver.start(wait=False)
         until(f"the kubelet to call {method}", lambda: ended(driver, method))
 
-    until(
-        f"{method} to be called again",
-        lambda: ended(driver, method),
-        lambda calls: not calls[-1].error,
-        deadline=Deadline.GLANCE,
-    )
+    drivers.start(nodes=driver.nodes)
 
+    retried = comes_true(lambda: not ended(driver, method)[-1].error)
+
+    assert retried, f"the kubelet registers other drivers, but did not call {method} again"
     run_a_pod(ns, driver, hurry=True)
 
 
 @kubelet_since("1.34")
-def test_driver_with_no_known_service_is_turned_away(drivers):
+def test_driver_with_no_known_service_is_turned_away(drivers, words):
     """The kubelet tells it that none of its versions is supported."""
     driver = drivers.create(services=["v1alpha3"])
 
     driver.start(wait=False)
 
-    assert "supported" in until("the kubelet's answer", lambda: ended(driver, NOTIFY))[0].error
+    assert words.no_supported_service in until("the kubelet's answer", lambda: ended(driver, NOTIFY))[0].error
 
 
 def test_service_may_share_the_socket_of_registration(ns, drivers):
@@ -164,12 +162,15 @@ def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
 @pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
 def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket):
     """The kubelet deletes them when nothing answers any more, though the sockets are still there."""
-    driver = drivers.start(shares_socket=shares_socket)
-    uids = driver.slice_uids()
+    crashed, orderly = (drivers.start(shares_socket=shares_socket) for _ in range(2))
+    its_slices, the_others = crashed.slice_uids(), orderly.slice_uids()
 
-    driver.stop(leave_sockets=True)
+    crashed.stop(leave_sockets=True)
+    orderly.stop()
+    orderly.wait_wiped(the_others)
 
-    driver.wait_wiped(uids)
+    wiped = comes_true(lambda: its_slices.isdisjoint(crashed.slice_uids()))
+    assert wiped, "the slices of a driver that unregistered were deleted, but not those of one that crashed"
 
 
 @kubelet_since("1.34")

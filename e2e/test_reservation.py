@@ -5,10 +5,11 @@ reservations to keep a pod out.
 """
 
 import uuid
+from itertools import dropwhile
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, comes_true, until
 
 pytestmark = pytest.mark.reservation
 
@@ -78,19 +79,106 @@ def test_reservation_is_by_uid_and_not_by_name(ns, driver, kind):
     assert claim.reserved_for() == {pod.uid}
 
 
+def after_both(revisions):
+    """The consumers of a claim, from the time when it first had two."""
+    return list(dropwhile(lambda names: len(names) < 2, (each.consumers for each in revisions)))
+
+
 @pytest.mark.upstream("U020")
 @pytest.mark.parametrize(("status", "phase"), [(0, "Succeeded"), (1, "Failed")], ids=["succeeded", "failed"])
+@pytest.mark.known_bug("finished-pod-reserved-again")
 def test_finished_pod_is_released(ns, driver, status, phase):
     """A pod that has finished loses its reservation while it still exists. The claim stays for the pod that runs."""
     claim = ns.create_claim(driver.device_class)
-    running = ns.run_pod("running", [claim])
+    ns.run_pod("running", [claim])
 
     finished = ns.create_pod("finished", [claim], [Container("main", [claim], exits=status)])
     finished.wait_finished(phase)
 
     assert finished.devices() == claim.devices()
-    claim.wait_reserved_for(running)
+    until("the pod to be released", claim.revisions, lambda states: ["running"] in after_both(states))
+    ns.run_pod("later", only_on=driver.node)  # The controller has this long to go back on it.
     assert driver.history(claim).methods() == [PREPARE]
+    states = after_both(claim.revisions())
+    assert all("running" in consumers for consumers in states)
+    assert all(each == ["running"] for each in states[states.index(["running"]) :]), "the pod was reserved again"
+
+
+def test_pod_keeps_its_reservation_until_it_has_stopped(ns, driver):
+    """A pod that is being deleted, but whose container still runs, keeps its claim reserved and prepared."""
+    claim = ns.create_claim(driver.device_class)
+    lingering, prompt = (
+        ns.run_pod("lingering", [claim], [Container("main", [claim], lingers=True)]),
+        ns.run_pod("prompt", [claim]),
+    )
+
+    lingering.delete(wait=False)
+    prompt.delete()
+    until("the controller to release the pod that has gone", claim.reserved_for, lambda uids: prompt.uid not in uids)
+
+    assert claim.reserved_for() == {lingering.uid}, "a pod lost its reservation while it still ran"
+    assert driver.in_use() == {claim.uid}
+
+    lingering.let_end()
+    claim.wait_deallocated()
+
+
+def test_releasing_one_pod_never_touches_the_others(ns, driver):
+    """When one of three pods goes, the other two stay in the claim's reservations at every moment."""
+    claim = ns.create_claim(driver.device_class)
+    pods = [ns.create_parked_pod(name, [claim]) for name in "abc"]
+    claim.wait_reserved_for(*pods)
+    since = len(claim.revisions()) - 1
+
+    pods[1].delete()
+    claim.wait_reserved_for(pods[0], pods[2])
+
+    assert [each.consumers for each in claim.revisions()[since:] if not {"a", "c"} <= set(each.consumers)] == []
+
+
+@pytest.mark.known_bug("other-consumer-pins-pods")
+def test_reservation_of_another_consumer_outlasts_a_pod(ns, driver):
+    """When a claim's pod goes, its reservation does too, but one for something that is no pod stays."""
+    claim, control = (ns.create_claim(driver.device_class, name=name) for name in ("claim", "control"))
+    pods = [ns.create_parked_pod(each.name, [each]) for each in (claim, control)]
+    for pod in pods:
+        pod.wait_scheduled()
+    claim.reserve({"apiGroup": "dra.test", "resource": "things", "name": "thing", "uid": "thing"})
+
+    for pod in pods:
+        pod.delete()
+    control.wait_reserved_for()
+
+    released = comes_true(lambda: pods[0].uid not in claim.reserved_for(), deadline=5)
+    assert "thing" in claim.reserved_for(), "the other consumer lost its reservation"
+    assert released, "the controller releases other pods, but not one beside a consumer that is no pod"
+    assert claim.is_allocated()
+
+
+def test_reservation_of_a_predecessor_is_dropped(ns, driver):
+    """An entry with a living pod's name but another UID is removed, at the latest when another pod is released."""
+    claim = ns.create_claim(driver.device_class)
+    staying, leaving = (ns.create_parked_pod(name, [claim]) for name in ("staying", "leaving"))
+    claim.wait_reserved_for(staying, leaving)
+
+    claim.reserve({"resource": "pods", "name": staying.name, "uid": str(uuid.uuid4())})
+    leaving.delete()
+
+    claim.wait_reserved_for(staying)
+
+
+def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns, driver, other_driver):
+    """A user's claim with a pod among its owners is not deleted when that pod finishes, as a generated one is."""
+    owned, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
+    with driver.holding(PREPARE):
+        pod = ns.create_pod("brief", [owned, template], [Container("main", [owned], exits=0)])
+        generated = pod.claim(template)
+        owned.edit_metadata(ownerReferences=[{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}])
+
+    owned.wait_deallocated()
+    generated.wait_gone()
+
+    assert "deletionTimestamp" not in owned.get()["metadata"]
 
 
 @pytest.mark.upstream("U021")

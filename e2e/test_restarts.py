@@ -1,8 +1,10 @@
 """Components that restart or are reconfigured while claims are in use."""
 
+import uuid
+
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, Pool, throughout, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, Pool, comes_true, throughout, until
 
 pytestmark = [pytest.mark.restarts, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
 
@@ -111,7 +113,7 @@ def test_starting_kubelet_deletes_its_own_slices_only(drivers, cluster):
 
 
 @pytest.mark.known_bug("controller-ignores-claims")
-def test_controller_manager_releases_a_pod_that_went_while_it_was_down(ns, driver, cluster):
+def test_controller_manager_releases_a_pod_that_went_while_it_was_down(ns, driver, cluster, scheduler):
     """When it starts, it drops reservations for pods that no longer exist, and deallocates their claims."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -120,8 +122,37 @@ def test_controller_manager_releases_a_pod_that_went_while_it_was_down(ns, drive
         pod.delete()
         assert claim.reserved_for() == {pod.uid}
 
-    claim.wait_reserved_for()
+    scheduler.release(scheduler.allocates(driver.device_class))
+
+    assert comes_true(lambda: not claim.reservations()), "the controller is at work again, but keeps a pod that is gone"
     assert not claim.is_allocated()
+
+
+def test_reservation_of_a_predecessor_does_not_admit_a_pod(ns, driver, cluster):
+    """With no controller to mend it, an entry with the pod's name but another UID leaves the pod refused."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device())
+
+    with cluster.stopped("kube-controller-manager"):
+        claim.reserve({"resource": "pods", "name": "pod", "uid": str(uuid.uuid4())})
+        pod = ns.create_pod("pod", [claim], node=driver.node)
+        pod.wait_refused(claim)
+        assert pod.started_containers() == []
+
+        claim.reserve({"resource": "pods", "name": "pod", "uid": pod.uid})
+        pod.wait_running(hurry=True)
+
+
+def test_restarted_kubelet_knows_every_pod_of_a_claim(ns, driver, cluster):
+    """After a restart, a claim of two pods stays prepared when either one of them goes."""
+    claims = [ns.create_claim(driver.device_class, name=name) for name in "ab"]
+    pods = [[ns.run_pod(f"{claim.name}-{number}", [claim]) for number in range(2)] for claim in claims]
+
+    cluster.restart_kubelet(driver.node)
+    pods[0][0].delete()
+    pods[1][1].delete()
+
+    assert driver.prepared() == driver.in_use() == {claim.uid for claim in claims}
 
 
 def test_scheduler_that_restarts_knows_which_devices_are_taken(drivers, scheduler, cluster):

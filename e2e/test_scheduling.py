@@ -11,6 +11,8 @@ pytestmark = pytest.mark.scheduling
 
 structured = pytest.mark.versions(since="1.31")
 
+PROTECTION = "resource.kubernetes.io/delete-protection"
+
 
 @pytest.mark.versions(since="1.31", of="kubelet")  # Older ones lose count of pods that start at the same moment.
 @pytest.mark.upstream("U015", "U016")
@@ -77,14 +79,56 @@ def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns, drivers):
 
 @structured
 @pytest.mark.nodes(2)
-def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, scheduler):
+def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, scheduler, words):
     """A pod that may only run elsewhere is not scheduled, though there are devices there too."""
     here, there = cluster.nodes[:2]
     claim = scheduler.allocates(drivers.offer(1, [here, there]).device_class, only_on=here)
 
-    ns.create_parked_pod("misfit", [claim], only_on=there).wait_unschedulable("not available on the node")
+    ns.create_parked_pod("misfit", [claim], only_on=there).wait_unschedulable(words.claim_is_elsewhere)
 
     assert ns.create_parked_pod("free", [claim]).wait_scheduled() == here
+
+
+@structured
+@pytest.mark.nodes(2)
+def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(ns, drivers, cluster, words):
+    """A claim that is reserved for something other than a pod keeps its device, though a pod waits for it elsewhere."""
+    here, there = cluster.nodes[:2]
+    driver = drivers.offer(1, [here, there])
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device(0, here))
+    claim.reserve({"apiGroup": "dra.test", "resource": "things", "name": "thing", "uid": "thing"})
+
+    ns.create_parked_pod("misfit", [claim], only_on=there).wait_unschedulable(words.claim_is_elsewhere)
+
+    assert (claim.devices(), claim.reserved_for()) == ({driver.device(0, here)}, {"thing"})
+
+
+@structured
+def test_allocated_claim_is_never_without_its_protection(drivers, scheduler):
+    """The scheduler adds the finalizer that keeps a claim from being deleted before it writes the allocation."""
+    claim = scheduler.allocates(drivers.offer().device_class)
+
+    finalizers = {tuple(each.finalizers) for each in claim.revisions() if each.results}
+
+    assert finalizers == {(PROTECTION,)}
+
+
+@structured
+def test_finalizer_of_someone_else_is_left_alone(ns, drivers):
+    """A claim keeps another controller's finalizer while it is allocated, and when it is deallocated."""
+    claim = ns.create_claim(drivers.offer().device_class)
+    claim.edit_metadata(finalizers=["dra.test/keep"])
+    pod = ns.create_parked_pod("user", [claim])
+    pod.wait_scheduled()
+    assert sorted(claim.revisions()[-1].finalizers) == ["dra.test/keep", PROTECTION]
+
+    pod.delete()
+
+    left = until(
+        "the claim to lose its protection", lambda: claim.revisions()[-1].finalizers, lambda f: PROTECTION not in f
+    )
+    assert left == ["dra.test/keep"]
 
 
 @structured
@@ -105,7 +149,7 @@ def test_pods_on_two_nodes_share_a_network_device(ns, drivers, cluster):
 @pytest.mark.versions(since="1.32")
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U031")
-def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, scheduler):
+def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, scheduler, words):
     """An error in a selector stops scheduling, though it matches on another node. With a guard, the pod goes there."""
     lacking, having = cluster.nodes[:2]
     driver = drivers.offer(1, [lacking])
@@ -115,7 +159,7 @@ def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, schedu
     assert scheduler.pod_of(guarded).node == having
     scheduler.release(guarded)
 
-    scheduler.refuses(driver.request(selectors=[fast]), because="CEL runtime error")
+    scheduler.refuses(driver.request(selectors=[fast]), because=words.selector_failed)
 
 
 def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(ns, driver):
@@ -139,11 +183,11 @@ def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(ns, driver):
 
 @pytest.mark.serial
 @pytest.mark.upstream("U027")
-def test_pod_is_woken_when_its_class_appears(ns, driver):
+def test_pod_is_woken_when_its_class_appears(ns, driver, words):
     """A pod whose class does not exist is scheduled once it does."""
     claim = ns.create_claim(DeviceClass(f"late.{driver.name}", driver.name))
     pod = ns.create_parked_pod("user", [claim])
-    pod.wait_unschedulable("does not exist")
+    pod.wait_unschedulable(words.no_such_class)
 
     driver.create_class("late")
 
@@ -167,12 +211,12 @@ def test_pod_is_woken_when_its_class_is_edited(drivers, scheduler):
 @pytest.mark.versions(since="1.31")
 @pytest.mark.serial
 @pytest.mark.upstream("U029")
-def test_pod_is_woken_when_its_driver_starts(ns, drivers):
+def test_pod_is_woken_when_its_driver_starts(ns, drivers, words):
     """A pod that found no device runs once the driver has started and published some."""
     driver = drivers.create()
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("user", [claim])
-    pod.wait_unschedulable("cannot allocate all claims")
+    pod.wait_unschedulable(words.no_fit)
 
     driver.start()
     pod.wait_running(hurry=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, Churn, Deadline, throughout, until
+from dra_conformance.testing import PREPARE, Churn, Deadline, comes_true, throughout
 
 pytestmark = [pytest.mark.soak, pytest.mark.slow, pytest.mark.versions(since="1.31")]
 
@@ -20,10 +20,11 @@ def test_driver_is_called_again_after_half_an_hour_of_idleness(ns, driver):
     pod.wait_scheduled()
     ns.run_pod("plain", only_on=driver.node)  # It comes later, so the kubelet has turned to the other.
 
-    until(
-        "the kubelet to call the driver, or to say why not",
+    spoke = comes_true(
         lambda: driver.history(claim).methods() == [PREPARE] or pod.events("FailedPrepareDynamicResources"),
+        deadline=Deadline.REACTION,
     )
+    assert spoke, "the kubelet starts other pods, but neither calls the idle driver nor says why not"
     pod.wait_running()
     assert pod.devices() == claim.devices()
 

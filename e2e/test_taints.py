@@ -3,15 +3,18 @@
 The scheduler of 1.36.2 crashes if any slice or class changes while a rule exists, so the tests of rules are hazardous.
 """
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
-from dra_conformance.testing import UNPREPARE, Deadline, DeviceSpec, until
+from dra_conformance.testing import UNPREPARE, DeviceSpec, comes_true, throughout, until
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
 KEY = "dra.test/taint"
 
 in_a_group = pytest.mark.gates(GenericWorkload=True, DRAWorkloadResourceClaims=True)
+tolerations_reach_the_controller = pytest.mark.versions(since="1.35", of="control plane")  # See tolerated-taint-evicts.
 wherever_rules_are_on = pytest.mark.parametrize(
     "rules",
     [
@@ -30,6 +33,10 @@ def device(name, effect=None):
 def tolerating(driver, name="tainted", **toleration):
     selector = f'{driver.attribute("name")} == "{name}"'
     return driver.request(selectors=[selector], tolerations=[{"key": KEY, "value": "hot"} | toleration])
+
+
+def for_seconds(seconds):
+    return {"key": KEY, "effect": "NoExecute", "tolerationSeconds": seconds}
 
 
 def assert_evicted(pod):
@@ -86,22 +93,105 @@ def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
     assert tolerant.devices_now() == claim.devices()
 
 
+def test_every_taint_of_a_device_must_be_tolerated(drivers, scheduler):
+    """A request that tolerates either of a device's two taints does not get it. One that tolerates both does."""
+    taints = [{"key": f"dra.test/{name}", "effect": "NoSchedule"} for name in ("first", "second")]
+    driver = drivers.offer([DeviceSpec("tainted", fields={"taints": taints})])
+
+    for taint in taints:
+        scheduler.refuses(driver.request(tolerations=[taint]))
+
+    assert scheduler.allocates(driver.request(tolerations=taints)).device_names() == ["tainted"]
+
+
+def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns, drivers):
+    """A pod with two devices is evicted, and told why, when only the later one gets a NoExecute taint."""
+    driver = drivers.start(devices=0)
+    published = driver.pools.publish([device("a"), device("b")])
+    pod = ns.run_pod("user", [ns.create_claim(driver.request(count=2))])
+
+    with driver.holding(UNPREPARE):
+        published.change([device("a"), device("b", "NoExecute")])
+
+        assert_evicted(pod)
+
+
+@pytest.fixture
+def tainting(ns, drivers, scheduler):
+    """Schedules a pod for each list of tolerations, and a witness with none. Gives what taints all their devices."""
+    driver = drivers.offer(0)
+
+    def schedule(*tolerations):
+        names = [f"dev-{number}" for number in range(len(tolerations) + 1)]
+        published = driver.pools.publish(names)
+        *pods, witness = (
+            scheduler.pod_of(scheduler.allocates(driver.request(tolerations=each))) for each in (*tolerations, [])
+        )
+
+        def taint(**fields):
+            taints = [{"key": KEY, "effect": "NoExecute"} | fields]
+            published.change([DeviceSpec(name, fields={"taints": taints}) for name in names])
+            witness.wait_gone()  # So the controller has seen the taint.
+            return lambda: published.change([DeviceSpec(name) for name in names])
+
+        return taint, *pods
+
+    return schedule
+
+
+@tolerations_reach_the_controller
+def test_any_toleration_of_a_request_spares_its_pod(tainting):
+    """A pod is not evicted for a NoExecute taint that only the last of its request's tolerations matches."""
+    taint, pod = tainting([{"key": key, "effect": "NoExecute"} for key in ("dra.test/other", KEY)])
+
+    taint()
+
+    throughout("the tolerant pod to stay", lambda: not pod.is_leaving(), seconds=2)
+
+
+@tolerations_reach_the_controller
+def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting):
+    """For a taint that was added two hours ago, a toleration of one hour has run out, and one of three has not."""
+    taint, expired, patient = tainting(*([for_seconds(hours * 3600)] for hours in (1, 3)))
+
+    taint(timeAdded=(datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ"))
+
+    expired.wait_gone()
+    assert not patient.is_leaving()
+
+
+@tolerations_reach_the_controller
+@pytest.mark.slow
+def test_eviction_is_called_off_when_the_taint_goes(tainting):
+    """A pod that tolerates a NoExecute taint for 30 s stays beyond that, if the taint is removed before."""
+    taint, pod = tainting([for_seconds(30)])
+
+    remove_the_taint = taint()
+    remove_the_taint()
+
+    throughout("the pod to stay", lambda: not pod.is_leaving(), seconds=35)
+
+
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.known_bug("scheduler-misreads-taint-rules")
-def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules):
+def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules, words):
     """A device that was allocated before is refused once the scheduler has seen a NoSchedule rule for it."""
     driver = drivers.offer(1)
     scheduler.release(scheduler.allocates(driver.device_class))
 
+    answers = []
+
     def refused():
         claim, refusal = scheduler.answers(driver.device_class)
+        answers.append(refusal or claim.device_names())
         scheduler.release(claim)
         return refusal
 
     driver.pools.taint(driver.device(), "NoSchedule")
 
-    assert "cannot allocate" in until("the scheduler to heed the rule", refused, deadline=Deadline.GLANCE)
+    assert comes_true(refused), f"the device was allocated again and again in spite of the rule: {answers[-1]}"
+    assert words.no_fit in answers[-1]
 
 
 @wherever_rules_are_on
@@ -126,13 +216,13 @@ def test_rule_evicts_only_with_no_execute(ns, driver, rules):
 
 @in_a_group
 @pytest.mark.upstream("U125", "U126")
-def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers):
+def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers, words):
     """A member waits if its group's template does not tolerate the taint, and runs if it does."""
     driver = drivers.start([device("tainted", "NoSchedule")])
     strict = ns.create_template(driver.device_class, name="strict")
     lenient = ns.create_template(tolerating(driver), name="lenient")
 
-    ns.create_pod("blocked", [strict], group=ns.create_group([strict], "strict")).wait_unschedulable("cannot allocate")
+    ns.create_pod("blocked", [strict], group=ns.create_group([strict], "strict")).wait_unschedulable(words.no_fit)
     member = ns.run_pod("member", [lenient], group=ns.create_group([lenient], "lenient"))
 
     assert member.devices() == driver.devices()

@@ -19,6 +19,15 @@ def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns, drivers)
         assert metadata["annotations"]["resource.kubernetes.io/pod-claim-name"] == template.name
 
 
+def test_generated_claim_has_the_templates_annotations(ns, drivers):
+    """The annotations that a template gives for its claims are copied into each."""
+    template = ns.create_template(drivers.start().device_class, annotations={"dra.test/note": "kept"})
+
+    claim = ns.create_parked_pod("user", [template]).claim(template)
+
+    assert claim.get()["metadata"]["annotations"]["dra.test/note"] == "kept"
+
+
 @pytest.mark.upstream("U025")
 def test_longest_names_give_a_valid_claim(ns, driver):
     """A pod and an entry with names of 63 characters each still get a claim, and the device."""
@@ -90,10 +99,11 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
     victim.delete()
     pod.label(changed="yes")
 
-    until(
-        "the status to settle on both claims",
-        pod.claim_statuses,
-        lambda names: names.get("kept") == survivor.name and names.get("lost") not in (None, victim.name),
-        times=3,
-        deadline=Deadline.GLANCE,
-    )
+    def recorded():
+        lists = (each.status.get("resourceClaimStatuses", []) for each in pod.revisions())
+        return [{entry["name"]: entry.get("resourceClaimName") for entry in entries} for entries in lists]
+
+    names = until("a new claim", recorded, lambda seen: any(n.get("lost") not in (None, victim.name) for n in seen))
+    replaced = next(each for each in names if each.get("lost") not in (None, victim.name))
+    assert "kept" in replaced, "the entry of the other claim was dropped when the new claim was recorded"
+    assert replaced["kept"] == survivor.name

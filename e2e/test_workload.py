@@ -298,12 +298,12 @@ def test_controller_manager_without_the_gate_generates_a_claim_for_each_member(n
 
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.37", of="control plane")
-def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster):
+def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster, words):
     """From 1.37 it refuses to generate the group's claim and says why. The member runs once the gate is on."""
     with cluster.gate_off(GATE, ["kube-controller-manager"]):
         group = ns.create_group([template])
         pod = ns.create_pod("member", [template], group=group)
-        pod.wait_event("FailedResourceClaimCreation", f"the {GATE} feature is disabled")
+        pod.wait_event("FailedResourceClaimCreation", words.group_claims_disabled)
 
         assert (ns.claims(), pod.is_scheduled()) == ([], False)
 

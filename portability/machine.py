@@ -17,7 +17,7 @@ from dra_conformance.base.waits import Deadline, until
 from dra_conformance.supply import debian
 
 _PACKAGES = (
-    "docker.io,docker-cli,podman,netavark,aardvark-dns,docker-registry,tinyproxy-bin,apache2-utils,"
+    "docker.io,docker-cli,podman,uidmap,netavark,aardvark-dns,docker-registry,tinyproxy-bin,apache2-utils,"
     "python3-venv,make,curl,iptables,iproute2,mount,passwd,procps,ca-certificates"
 )
 _BOOT = """
@@ -70,7 +70,7 @@ class Machine:
 @contextmanager
 def booted() -> Iterator[Machine]:
     """Its mounts are in a namespace of its own, and all its processes end with its first."""
-    archive = debian.bootstrap("a user's machine", "trixie", "--variant=essential", f"--include={_PACKAGES}")
+    archive = debian.bootstrap("a user's machine", "trixie", "--variant=apt", f"--include={_PACKAGES}")
     with tempfile.TemporaryDirectory(prefix="dra-portability-", dir="/var/tmp") as folder:
         root = Path(folder)
         process.run("tar", "--extract", "--numeric-owner", "--exclude=./dev/*", "-f", archive, "-C", root, timeout=300)

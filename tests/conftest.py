@@ -20,6 +20,7 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv("DRA_CONFORMANCE_CACHE", str(tmp_path / "cache"))
     for name in ("ARTIFACTS", "GITHUB_STEP_SUMMARY", "PYTEST_ADDOPTS"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DRA_CONFORMANCE_STRETCH", "1")  # A run sets it for its whole process.
     monkeypatch.chdir(tmp_path)
 
 

@@ -3,10 +3,13 @@
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.releases.version import COMPONENTS, Version
 from dra_conformance.results.declaration import Declaration
+from dra_conformance.results.known_bugs import known_bugs
 from dra_conformance.results.outcome import result_of
 from dra_conformance.results.plan import Subject, plan
-from dra_conformance.results.report import Candidate, Program, Report
+from dra_conformance.results.report import Candidate, ClusterRecord, Program, Report
 from dra_conformance.results.verdict import verdict_of
+
+BUGGY_TEST = "e2e/test_podresources.py::test_each_device_is_listed_with_its_own_cdi_ids"
 
 
 def declaration(**fields):
@@ -19,8 +22,13 @@ def planned(lane, version, catalogue, **subject):
 
 
 def passing_report(lane, catalogue, version="v1.34.3", on_kind=True):
-    tests = []
+    tests, clusters = [], []
     for each in planned(lane, version, catalogue, on_kind=on_kind):
+        running = {name: Program(version=str(found)) for name, found in each.spec.versions.items()}
+        provider = "kind" if on_kind else "existing"
+        clusters.append(
+            ClusterRecord(name=each.spec.name, lane=load_lane(lane).name, provider=provider, components=running)
+        )
         tests += [result_of(test, each.spec.name, "passed") for test in each.required]
         tests += [result_of(test, each.spec.name, "not-applicable", why) for test, why in each.not_applicable]
     for test in tests:
@@ -32,6 +40,7 @@ def passing_report(lane, catalogue, version="v1.34.3", on_kind=True):
         lane_sha256=load_lane(lane).sha256,
         arguments=["--lane", str(lane)],
         candidate=Candidate(version=version, source="packages" if on_kind else "existing cluster", programs=programs),
+        clusters=clusters,
         tests=tests,
     )
 
@@ -44,6 +53,15 @@ def with_outcome(report, outcome, position=0, **fields):
         setattr(test, name, value)
     copy.verdict = verdict_of(copy)
     return copy
+
+
+def with_known_bug(report):
+    """A copy in which a test met a bug that every version has."""
+    position = [test.id for test in report.tests if test.outcome == "passed"].index(BUGGY_TEST)
+    message = "a device is listed with another device's CDI ids"
+    return with_outcome(
+        report, "known-bug", position, known_bug=known_bugs()["cdi-ids-accumulate"].link, message=message
+    )
 
 
 def saved(report, folder):

@@ -46,6 +46,8 @@ def no_engine(monkeypatch):
         ("run --repeat 0", "not a number from 1 to 1000"),
         ("run --repeat 2 -m slwo", "unknown mark 'slwo'"),
         ("run --shuffle x", "not a number from 0 to 999999"),
+        ("run --stretch 0.5", "not a number from 1 to 100"),
+        ("run --kubeconfig x --gate-on DRADeviceTaint", "did you mean 'DRADeviceTaints'"),
         ("run --shard 4/3", "should look like 1/3"),
         ("run --waivers missing.toml", "missing.toml: No such file"),
         ("run --config x.toml", "try --lane driver"),

@@ -11,6 +11,8 @@ from dra_conformance.builders.objects import RUN_LABEL
 from dra_conformance.builders.pods import Placement
 from dra_conformance.cluster import existing
 from dra_conformance.deploy import heartbeat, hub
+from dra_conformance.runner import probe
+from samples import planned
 
 
 @pytest.fixture
@@ -128,3 +130,35 @@ def test_all_that_is_deployed_has_the_runs_label_and_paths_stay_text():
     assert {body["metadata"]["labels"][RUN_LABEL] for body in bodies} == {"r1"}
     pod = bodies[-1]["spec"]["template"]["spec"]
     assert (pod["volumes"][0]["hostPath"]["path"], pod["hostPID"]) == (f"{path}/plugins", False)
+
+
+def test_the_driver_pod_may_use_openshifts_privileged_constraint():
+    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(), classic=False, inspects=False)
+
+    rules = [
+        rule for body in bodies for rule in body.get("rules", []) if rule["apiGroups"] == ["security.openshift.io"]
+    ]
+
+    assert [(rule["resourceNames"], rule["verbs"]) for rule in rules] == [(["privileged"], ["use"])]
+
+
+@pytest.mark.parametrize("auths", [{}, {"registry.test": {}}, {"registry.test": {}, "other.test": {"auth": "eDp5"}}])
+def test_a_pull_secret_that_leaves_its_credentials_to_a_helper_is_refused(command, kubeconfig, tmp_path, auths):
+    (tmp_path / "docker.json").write_text(json.dumps({"auths": auths, "credsStore": "desktop"}))
+
+    status, printed = command(
+        "run", "--kubeconfig", kubeconfig, "--registry=registry.test/a", "--pull-secret=docker.json"
+    )
+
+    assert (status, "leaves its credentials to a helper" in printed) == (2, True)
+
+
+def test_a_gate_that_is_declared_on_is_expected_and_its_tests_are_required(catalogue):
+    readings = [probe.Reading("kube-apiserver", None, None, {"DRADeviceTaints": True})]
+    plain, declared = (
+        planned("default", "1.34.3", catalogue, on_kind=False, gates_on=on)[0] for on in ([], ["DRADeviceTaints"])
+    )
+
+    assert probe.gates_on_beyond(plain.spec, readings) == ["DRADeviceTaints"]
+    assert probe.mismatches(declared.spec, readings, [], {}, {}) == []
+    assert {test.area for test in declared.required} - {test.area for test in plain.required} == {"taints"}

@@ -6,9 +6,9 @@ import pytest
 
 from dra_conformance.results.report import ClusterRecord, Waiver
 from dra_conformance.results.waivers import today
-from samples import passing_report, saved, with_outcome
+from samples import passing_report, saved, with_known_bug, with_outcome
 
-LANES = ("default", "alpha", "disruptive", "gate-cycle", "gates-off", "skew", "upgrade")
+LANES = ("default", "alpha", "disruptive", "failover", "gate-cycle", "gates-off", "skew", "upgrade")
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_a_narrowed_gate_says_so(gate, reports):
     status, printed = gate({"default": reports["default"]}, "--lanes=default")
 
     assert status == 0
-    assert "PASS (gate on v1.34.3, narrowed to default, without alpha, disruptive, gate-cycle, gates-off" in printed
+    assert "PASS (gate on v1.34.3, narrowed to default, without alpha, disruptive, failover, gate-cycle" in printed
 
 
 def test_a_gate_narrowed_to_nothing_that_applies_does_not_pass(gate, reports):
@@ -173,7 +173,7 @@ def test_a_bad_waiver_is_a_usage_error(gate, reports, waivers, suffix, until, co
 
 def test_a_baseline_only_makes_the_gate_stricter(gate, reports, tmp_path):
     good = reports["default"]
-    buggy, failed = with_outcome(good, "known-bug"), with_outcome(good, "failed")
+    buggy, failed = with_known_bug(good), with_outcome(good, "failed")
 
     def against(baseline, now):
         return gate(reports | {"default": now}, "--baseline", saved(baseline, tmp_path / "baseline"))[0]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_conformance.history import checks
-from dra_conformance.history.record import PREPARE, UNPREPARE, Call, History, Holding, Sighting
+from dra_conformance.history.record import PREPARE, UNPREPARE, Call, History, Holding, Revision, Sighting
 
 
 def call(at, method, uid, node="n", **result):
@@ -26,7 +26,28 @@ def history(*calls, **fields):
 LIFE = (prepare(1, "a"), unprepare(2, "a"))
 DEVICE = ("d", "pool", "dev-0")
 
+
+def claim(uid, *consumers, deleted=False, **result):
+    results = [{"driver": "d", "pool": "p", "device": "whole"} | result]
+    status = {"allocation": {"devices": {"results": results}}, "reservedFor": [{"name": name} for name in consumers]}
+    return Revision(f"claim {uid}", uid, [], {}, status, deleted)
+
+
+def share(uid, amount, **more):
+    return claim(uid, consumedCapacity={"memory": amount}, **more)
+
+
+DRAWS = {"consumesCounters": [{"counterSet": "s", "counters": {"slots": {"value": "1"}}}]}
+SLICE = {
+    "driver": "d",
+    "pool": {"name": "p"},
+    "sharedCounters": [{"name": "s", "counters": {"slots": {"value": "1"}}}],
+    "devices": [{"name": "whole", "capacity": {"d/memory": {"value": "1Gi"}}, **DRAWS}, {"name": "part", **DRAWS}],
+}
+
 BAD = {
+    checks.nothing_is_overdrawn: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
+    checks.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 5),
     checks.no_device_is_allocated_twice: history(*LIFE, holdings=[Holding("a", DEVICE), Holding("b", DEVICE)]),
     checks.no_device_is_prepared_for_two_claims: history(*LIFE, prepare(1.2, "b"), unprepare(3, "b")),
     checks.no_unprepare_under_a_running_container: history(prepare(1, "a"), unprepare(2, "a", in_use=True)),
@@ -50,7 +71,11 @@ def test_a_good_history_is_good():
     assert checks.judge(good) == checks.Judgement([], [])
 
 
-@pytest.mark.parametrize("thin", [history(), history(*LIFE, restarted=None)], ids=["no-calls", "restarts-unknown"])
+@pytest.mark.parametrize(
+    "thin",
+    [history(), history(Call("d", "n", "Start", 0, 1)), history(*LIFE, restarted=None)],
+    ids=["no-calls", "no-kubelet", "restarts-unknown"],
+)
 def test_having_observed_nothing_is_not_a_pass(thin):
     assert checks.judge(thin).unknown != []
 
@@ -65,3 +90,30 @@ def test_double_use_is_found_exactly_when_lives_on_one_device_overlap(order, dev
     )
 
     assert bool(checks.judge(history(*calls)).broken) == overlap
+
+
+@pytest.mark.parametrize(
+    ("claims", "overdrawn"),
+    [
+        ([share("a", "512Mi"), share("b", "512Mi")], False),
+        ([share("a", "1Gi"), share("a", "1Gi", deleted=True), share("b", "1Gi")], False),
+        ([share("a", "1Gi"), share("b", "1Gi"), share("a", "1Gi", deleted=True)], True),
+        ([claim("a"), claim("b", device="part")], True),
+        ([claim("a"), claim("b", device="part", adminAccess=True)], False),
+    ],
+    ids=["exact", "in-turn", "for-a-moment", "counter", "admin"],
+)
+def test_capacity_and_counters_hold_at_every_moment(claims, overdrawn):
+    assert bool(checks.judge(history(*LIFE, slices=[SLICE], claims=claims)).broken) == overdrawn
+
+
+def test_many_changes_are_no_unrest_unless_they_repeat():
+    visits = [each for number in range(20) for each in (claim("a", "p"), claim("a", "p", f"visitor-{number}"))]
+
+    assert checks.judge(history(*LIFE, claims=visits)).broken == []
+
+
+def test_a_crash_shows_its_panic_and_no_slow_machine_explains_it():
+    judgement = checks.judge(history(*LIFE, restarted=["the kubelet"], panics={"the kubelet": "panic: nil map"}))
+
+    assert (judgement.broken, judgement.late) == (["the kubelet restarted by itself\npanic: nil map"], [])

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from html.parser import HTMLParser
 from pathlib import Path
@@ -8,8 +9,9 @@ import jsonschema
 import pytest
 
 from dra_conformance.base.paths import data_root
+from dra_conformance.base.printing import printable
 from dra_conformance.history.record import Moment
-from dra_conformance.reports import markdown, terminal, text
+from dra_conformance.reports import markdown, terminal
 from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
@@ -41,7 +43,7 @@ def test_the_page_keeps_text_as_text_and_fetches_nothing(hostile):
 
     assert not {tag for tag, _ in tags} & {"script", "img", "iframe", "a"}
     assert [each.get("src") or each["href"] for _, each in tags if {"src", "href"} & set(each)] == ["data:,"]
-    assert text.printable(HOSTILE) in [each.get("title") for _, each in tags]
+    assert printable(HOSTILE) in [each.get("title") for _, each in tags]
 
 
 def test_the_timeline_has_a_track_for_each_pod_and_kind_of_call():
@@ -85,13 +87,45 @@ def test_the_step_summary_is_added_to(good, tmp_path, monkeypatch):
 
 
 def test_only_our_own_files_are_removed_from_the_artifacts_folder(tmp_path):
-    (tmp_path / "allure-results").mkdir()
-    for name in ("junit_theirs.xml", "allure-results/1-result.json", "allure-results/categories.json"):
-        (tmp_path / name).touch()
+    artifacts, theirs = (
+        Artifacts(tmp_path / "out", "default"),
+        ["junit_theirs.xml", "1-result.json", "2-attachment.txt"],
+    )
+    artifacts.begin()
+    for file in (*(artifacts.folder / "allure-results" / name for name in theirs), ours := tmp_path / "3-result.json"):
+        file.touch()
+    artifacts.take([ours], "allure-results")
+    artifacts.note(artifacts.folder / ".." / ours.name)
 
-    Artifacts(tmp_path, "default").begin()
+    artifacts.begin()
 
-    assert {file.name for file in tmp_path.rglob("*.*")} == {"junit_theirs.xml", "categories.json"}
+    assert {file.name for file in artifacts.folder.rglob("*.*")} == set(theirs)
+    assert ours.exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["::error::x", "  ::add-mask::x", "##[error]x", "a ##vso[task.complete]", "\r::error::x"]
+)
+def test_no_message_can_give_a_ci_system_a_command(command, good, tmp_path, line):
+    failed = saved(with_outcome(good, "failed", message=f"{line}\n{line}"), tmp_path / "b")
+
+    printed = command("gate", failed, "--lanes=default")[1] + command("compare", saved(good, tmp_path / "a"), failed)[1]
+
+    assert line.strip()[-2:] in printed
+    assert re.findall(r"^\s*::|##\w*\[", printed.replace("\r", "\n"), re.MULTILINE) == []
+
+
+def test_compare_fails_for_a_cluster_that_is_not_as_its_lane_says_and_cannot_pass_what_was_not_judged(
+    command, good, tmp_path
+):
+    odd = good.model_copy(deep=True)
+    odd.clusters[0].mismatches = ["a gate is off"]
+    before = saved(good, tmp_path / "a")
+
+    status, printed = command("compare", before, saved(odd, tmp_path / "b"))
+
+    assert (status, "Worse: a gate is off" in printed) == (1, True)
+    assert command("compare", before, saved(with_outcome(good, "error"), tmp_path / "c"))[0] == 3
 
 
 def test_reports_match_the_published_schema(hostile):

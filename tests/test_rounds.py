@@ -44,7 +44,8 @@ def test_rounds_that_are_missing_or_of_another_candidate_are_no_pass(rounds, pro
 
 def test_a_new_run_removes_the_rounds_of_an_earlier_one_and_nothing_else(tmp_path):
     artifacts = Artifacts(tmp_path, "default")
-    old, foreign = saved(PASSING, artifacts.round(3)), saved(PASSING, tmp_path / "round-trip")
+    old, foreign = saved(PASSING, artifacts.round(3)), saved(PASSING, tmp_path / "round-4")
+    artifacts.note(artifacts.round(3))
     (notes := artifacts.round(3) / "notes.txt").touch()
 
     artifacts.begin()

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 import tarfile
 import threading
@@ -138,7 +139,7 @@ def test_a_cut_download_is_named_and_the_next_one_works(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Channel) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setattr(conda, "CHANNEL", f"http://127.0.0.1:{server.server_port}/channel")
+        monkeypatch.setenv("DRA_CONFORMANCE_CONDA_CHANNEL", f"http://127.0.0.1:{server.server_port}/channel")
         package = conda.Package("noarch/a-1-0.conda", hashlib.sha256(whole).hexdigest())
 
         with pytest.raises(HarnessError, match=r"could not download a-1-0\.conda"):
@@ -149,3 +150,13 @@ def test_a_cut_download_is_named_and_the_next_one_works(monkeypatch):
 
         assert conda.download(package).read_bytes() == whole
         server.shutdown()
+
+
+def test_a_program_is_unpacked_without_what_early_pythons_of_3_11_lack(monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extract")
+    members = [(tarfile.TarInfo(name), io.BytesIO(b"text")) for name in ("bin/kind", "../bin/kind", "bin/other")]
+    monkeypatch.setattr(conda, "members", lambda _: members)
+
+    (program,) = (conda.programs("kind", [conda.Package("p", "0")], ["kind"]) / "bin").iterdir()
+
+    assert (program.name, program.read_text(), program.stat().st_mode & 0o777) == ("kind", "text", 0o755)

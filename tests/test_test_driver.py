@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from dra_conformance.base.waits import until
+from dra_conformance.releases import apis
 from dra_conformance.supply import driver_image
 from dra_test_driver import wire, workload
 from dra_test_driver.calls import Calls, Fault
@@ -221,3 +222,14 @@ def test_a_hold_that_begins_during_a_pass_keeps_the_controller_from_allocating()
     Controller(SimpleNamespace(request=request), calls, NAME, "v1alpha3", "ns", {"node": ["dev-0"]}, False).sync()
 
     assert set(methods) == {"GET"}
+
+
+def test_it_offers_each_version_of_the_health_service(places):
+    plugin = Plugin(NAME, ["v1"], places, None, [])
+    plugin.health.versions = list(apis.HEALTH_SERVICES)
+    plugin.start()
+
+    (introduction,) = Inspector(places).introductions(NAME)
+    plugin.remove()
+
+    assert {"v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"} < set(introduction["versions"])

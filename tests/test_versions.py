@@ -3,8 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_conformance.releases import apis, stock
-from dra_conformance.releases.version import Minors, Version
+from dra_conformance.releases.version import COMPONENTS, Minors, Version
+from dra_conformance.releases.wording import Words
+from dra_conformance.results.known_bugs import known_bugs
 from dra_conformance.supply import conda
+from samples import planned
 
 minors = st.integers(26, 45)
 
@@ -55,3 +58,28 @@ def test_every_packaged_version_is_pinned():
 )
 def test_kind_is_new_enough_for_the_image(version, assembled, release):
     assert stock.kind_release(Version.parse(version), assembled) == release
+
+
+def test_upstreams_words_follow_the_version_of_the_component_that_says_them():
+    def words(server):
+        return Words({"kube-apiserver": Version.parse(server), "kubelet": Version.parse("1.34.3")})
+
+    assert [words(each).set_only_once for each in ("1.36.4", "1.37.0", "1.38.0")] == [
+        "immutable",
+        *["field cannot be modified once set"] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["untimed-allocation-is-refused", "tolerations-unlimited", "incomplete-pool-blocks-other-nodes"]
+)
+def test_bugs_that_are_still_in_1_37_are_excused_there(name):
+    assert known_bugs()[name].affects(planned("default", "1.37.0", [])[0].spec)
+
+
+def test_the_older_end_of_an_upgrade_supplies_the_kubelet_that_is_one_behind():
+    older = dict.fromkeys(COMPONENTS, Version.parse("1.35.6"))
+
+    kubelets = [str(each.spec.versions["kubelet"]) for each in planned("skew", "1.36.2", [], older=older)]
+
+    assert kubelets == ["v1.35.6", "v1.34.3", "v1.33.4"]

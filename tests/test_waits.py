@@ -53,3 +53,10 @@ def test_a_streak_starts_again_after_a_bad_reading():
 def test_one_bad_reading_breaks_a_rule_that_must_hold_throughout():
     with pytest.raises(AssertionError, match=r"seen after 0\.6 s: 0"):
         throughout("truth", readings(1, 1, 0, 1), seconds=3)
+
+
+def test_one_factor_stretches_every_deadline(monkeypatch):
+    monkeypatch.setenv(waits.STRETCH_VARIABLE, "2.5")
+
+    with pytest.raises(NotInTime, match="within 25 s"):
+        until("three", readings(1), (3).__eq__, deadline=10)

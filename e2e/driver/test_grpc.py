@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since
 contract = pytest.mark.contract
 
 AT_ONCE = 8
+NO_CDI = "the driver replies with no CDI id"
 
 
 @contract(sources.PREPARING, "For a claim that is already prepared, succeed and return the same devices.")
@@ -101,8 +102,8 @@ def test_reply_matches_the_allocation(plugin):
 
     replied = plugin.prepare(claim).devices(claim)
 
-    # A driver that has no use for CDI may reply with no device at all.
-    assert {each.device for each in replied} in (claim.devices(), set())
+    plugin.needs(replied, "the driver replies with no device, as one that has no use for CDI may")
+    assert {each.device for each in replied} == claim.devices()
     assert {request for each in replied for request in each.requests} <= {"main"}
 
 
@@ -113,6 +114,7 @@ def test_cdi_ids_are_well_formed(plugin):
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
 
+    plugin.needs(cdi_ids, NO_CDI)
     assert [each for each in cdi_ids if not is_well_formed(each)] == [], "CDI ids are not fully qualified"
 
 
@@ -123,6 +125,7 @@ def test_cdi_ids_resolve(vendor, plugin):
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
 
+    plugin.needs(cdi_ids, NO_CDI)
     assert vendor.cdi().unresolved(cdi_ids) == set()
 
 

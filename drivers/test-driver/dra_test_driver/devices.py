@@ -18,6 +18,8 @@ class Devices:
     def __init__(self, driver: str, plugin_dir: Path, cdi_dir: Path) -> None:
         self._driver, self._cdi_dir = driver, cdi_dir
         self._folder = plugin_dir / "devices"
+        self.reply = "plain"
+        """Or a device has `two-cdi-ids`, or is for `no-request` in particular, or for `every-request` by name."""
 
     def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
         """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
@@ -37,10 +39,15 @@ class Devices:
                 "mounts": [{"hostPath": str(pipe), "containerPath": path, "options": ["bind", "rw"]}],
             }
             specs.append({"name": name, "containerEdits": edits})
+            cdi_ids = [cdi_id]
+            if self.reply == "two-cdi-ids":
+                specs.append({"name": f"{name}-more", "containerEdits": {"env": [f"DRA_MORE_{index}={grant.device}"]}})
+                cdi_ids.append(f"{cdi_id}-more")
+            served = {"no-request": [], "every-request": grants}.get(self.reply, [grant])
+            requests = list(dict.fromkeys(each.request.partition("/")[0] for each in served))
             share = {"share_id": grant.share_id} if grant.share_id else {}
             replies.append(
-                {"requests": [grant.request.partition("/")[0]], "pool": grant.pool, "name": grant.device}
-                | {"cdi_ids": [cdi_id], **share}
+                {"requests": requests, "pool": grant.pool, "name": grant.device} | {"cdi_ids": cdi_ids, **share}
             )
         if specs:
             draft = self.spec_file(uid).with_suffix(".draft")

@@ -14,12 +14,14 @@ _SECONDS_BETWEEN_REPEATS = 10
 
 class Health:
     def __init__(self) -> None:
+        self.versions: list[str] = []
+        """Of the service, to offer."""
         self._changed = threading.Condition()
         self._entries: dict[tuple[str, str], Json] = {}
 
-    def set(self, pool: str, device: str, state: str, message: str) -> None:
+    def set(self, pool: str, device: str, state: str, message: str, timeout: int) -> None:
         with self._changed:
-            entry = {"device": {"pool": pool, "name": device}, "state": state, "message": message}
+            entry = {"device": {"pool": pool, "name": device}, "state": state, "message": message, "timeout": timeout}
             self._entries = self._entries | {(pool, device): entry}
             self._changed.notify_all()
 

@@ -11,8 +11,8 @@ from dra_test_driver import Json
 from dra_test_driver.calls import Fault
 from dra_test_driver.controller import Controller
 from dra_test_driver.device_plugin import serve_device_plugin
-from dra_test_driver.health import Health
 from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.pace import Pace
 from dra_test_driver.plugin import Places, Plugin
 from dra_test_driver.podresources import PodResources
 from dra_test_driver.slices import Publisher
@@ -31,6 +31,8 @@ class Hub:
         self._device_plugins: dict[str, Listener] = {}
         self._publisher = Publisher(kube, f"{RUN_LABEL}={run}")
         self._pod_resources = PodResources(places.kubelet)
+        self._pace = Pace()
+        _repeat(self._pace.measure, every=1.0)
         _repeat(self._publisher.restore, every=1.0)
         _repeat(self._sync_controllers, every=0.2)
 
@@ -42,6 +44,9 @@ class Hub:
             "drivers": sorted(self._plugins),
         }
 
+    def pace(self, seconds: float) -> float:
+        return self._pace.slowdown(seconds)
+
     def try_server(self) -> str:
         """Why the API server does not answer this pod, or nothing if it does."""
         try:
@@ -51,7 +56,14 @@ class Hub:
         return ""
 
     def add(
-        self, driver: str, api: str, services: list[str], offered: list[str], health: bool, shares_socket: bool
+        self,
+        driver: str,
+        api: str,
+        services: list[str],
+        offered: list[str],
+        health: list[str],
+        shares_socket: bool,
+        reply: str,
     ) -> None:
         self._check(driver)
 
@@ -61,7 +73,7 @@ class Hub:
             )
 
         plugin = self._plugins.setdefault(driver, Plugin(driver, services, self._places, read_claim, offered))
-        plugin.health, plugin.shares_socket = plugin.health or (Health() if health else None), shares_socket
+        plugin.health.versions, plugin.shares_socket, plugin.devices.reply = health, shares_socket, reply
 
     def start(self, driver: str, instance: str = "", serving: bool = True) -> None:
         self._plugins[driver].start(instance, serving=serving)
@@ -80,10 +92,10 @@ class Hub:
     def connections(self, driver: str) -> list[int]:
         return self._plugins[driver].connections()
 
-    def report_health(self, driver: str, pool: str, device: str, state: str, message: str) -> None:
-        if not (health := self._plugins[driver].health):
+    def report_health(self, driver: str, pool: str, device: str, state: str, message: str, timeout: int) -> None:
+        if not (health := self._plugins[driver].health).versions:
             raise ValueError(f"{driver} was made without a health service")
-        health.set(pool, device, state, message)
+        health.set(pool, device, state, message, timeout)
 
     def add_device_plugin(self, name: str, resource: str, ids: list[str]) -> None:
         self._check(name)

@@ -35,7 +35,7 @@ class Plugin:
         self._services, self._places, self._read_claim, self._offered = services, places, read_claim, offered
         self._folder = places.kubelet / "plugins" / name
         self.devices = Devices(name, self._folder, places.cdi)
-        self.health: Health | None = None
+        self.health = Health()
         self.shares_socket = False
         """Whether the service is on the socket that registers it."""
         self._registrars: dict[str, wire.Listener] = {}
@@ -95,7 +95,9 @@ class Plugin:
 
     def _all_services(self, instance: str) -> dict[wire.Service, dict[str, wire.Handler]]:
         services = {wire.DRA[version]: self._handlers(version, instance) for version in self._services}
-        return services | ({wire.HEALTH: {"NodeWatchResources": self.health.watch}} if self.health else {})
+        return services | {
+            wire.HEALTH[each]: {"NodeWatchResources": self.health.watch} for each in self.health.versions
+        }
 
     def _handlers(self, version: str, instance: str) -> dict[str, wire.Handler]:
         handlers: dict[str, wire.Handler] = {

@@ -31,7 +31,10 @@ class Service:
 
 REGISTRATION = Service("pluginregistration.Registration", "pluginregistration.Registration")
 POD_RESOURCES = Service("v1.PodResourcesLister", "v1.PodResourcesLister")
-HEALTH = Service("v1alpha1.DRAResourceHealth", "health.Reporter", "v1alpha1.DRAResourceHealth")
+HEALTH = {
+    version: Service(f"{version}.DRAResourceHealth", "health.Reporter", f"{version}.DRAResourceHealth")
+    for version in ("v1", "v1alpha1")
+}
 DEVICE_PLUGIN = Service("v1beta1.DevicePlugin", "device_plugin.Plugin")
 DRA = {
     "v1": Service("k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin", "dra.Plugin", "v1.DRAPlugin"),

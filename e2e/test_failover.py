@@ -1,0 +1,42 @@
+"""The scheduler or the controller manager gets a new leader while claims are in use."""
+
+import pytest
+
+pytestmark = [pytest.mark.failover, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
+
+
+def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(ns, drivers, cluster):
+    """It does not hand out a device that its predecessor allocated, and gives it to the waiting pod once it is free."""
+    driver = drivers.start(devices=1)
+    template = ns.create_template(driver.device_class)
+    holder, waiting = ns.run_pod("holder", [template]), ns.create_pod("waiting", [template])
+    waiting.wait_unschedulable()
+
+    cluster.change_leader("kube-scheduler")
+    ns.create_parked_pod("later", []).wait_scheduled()  # So it has tried the pod that was waiting.
+
+    assert not waiting.is_scheduled()
+
+    holder.delete()
+    waiting.wait_running()
+
+    assert waiting.devices() == driver.devices()
+
+
+def test_new_leader_of_the_controller_manager_takes_over_claims(ns, driver, cluster):
+    """It generates no second claim for a running pod, generates one for a new pod, and releases both in the end."""
+    named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
+    old = ns.run_pod("old", [named, template])
+    before = {claim.uid for claim in ns.claims()}
+
+    cluster.change_leader("kube-controller-manager")
+    new = ns.run_pod("new", [template])
+
+    assert {claim.uid for claim in ns.claims()} == before | {new.claim(template).uid}
+    assert named.reserved_for() == {old.uid}
+
+    generated = old.claim(template)
+    old.delete()
+
+    named.wait_deallocated()
+    generated.wait_gone()

@@ -101,7 +101,8 @@ def test_finished_pod_is_released(ns, driver, status, phase):
     assert driver.history(claim).methods() == [PREPARE]
     states = after_both(claim.revisions())
     assert all("running" in consumers for consumers in states)
-    assert all(each == ["running"] for each in states[states.index(["running"]) :]), "the pod was reserved again"
+    later = states[states.index(["running"]) :]
+    assert ["running", "finished"] not in later, "the finished pod was released, and then reserved again"
 
 
 def test_pod_keeps_its_reservation_until_it_has_stopped(ns, driver):

@@ -95,15 +95,19 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
     kept, lost = (ns.create_template(device_class, name=name) for name in ("kept", "lost"))
     pod = ns.create_pod("waiting", [kept, lost], fields={"schedulingGates": [{"name": "dra.test/never"}]})
     survivor, victim = pod.claim(kept), pod.claim(lost)
+    since = len(pod.revisions()) - 1
 
     victim.delete()
     pod.label(changed="yes")
 
     def recorded():
-        lists = (each.status.get("resourceClaimStatuses", []) for each in pod.revisions())
+        lists = (each.status.get("resourceClaimStatuses", []) for each in pod.revisions()[since:])
         return [{entry["name"]: entry.get("resourceClaimName") for entry in entries} for entries in lists]
 
-    names = until("a new claim", recorded, lambda seen: any(n.get("lost") not in (None, victim.name) for n in seen))
-    replaced = next(each for each in names if each.get("lost") not in (None, victim.name))
-    assert "kept" in replaced, "the entry of the other claim was dropped when the new claim was recorded"
-    assert replaced["kept"] == survivor.name
+    def is_settled_or_broken(states):
+        return any("kept" not in names or names.get("lost") not in (None, victim.name) for names in states)
+
+    states = until("a new claim", recorded, is_settled_or_broken)
+
+    assert all("kept" in names for names in states), "the entry of the other claim was dropped from the pod's status"
+    assert {names["kept"] for names in states} == {survivor.name}

@@ -5,6 +5,7 @@
 # make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
 # make defects                                             show that the driver lane catches each defect of a driver
 # make faults                                              interrupt and break real runs, and see that each ends well
+# make habits                                              use plain pytest on a real cluster, as its users do
 # make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
 # make bench [ARGS="lane upstream kept growth"]            measure time, processor and memory
 # make lint                                                ruff and mypy
@@ -29,7 +30,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate test teeth defects faults portability bench lint docs lock
+.PHONY: install e2e gate test teeth defects faults habits portability bench lint docs lock
 
 install: $(INSTALLED)
 
@@ -55,6 +56,9 @@ defects: $(INSTALLED)
 
 faults: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_faults.py $(ARGS)
+
+habits: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/on_clusters/test_pytest.py $(ARGS)
 
 portability: $(INSTALLED)
 	@exec $(BIN)/python -m portability $(ARGS)

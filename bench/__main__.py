@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import scale
 from bench.meter import Meter
-from dra_conformance.base.errors import HarnessError, UsageError, unknown
+from dra_conformance.base.errors import Exit, HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
 from dra_conformance.cluster.provider import Provider
 from dra_conformance.lanes.files import load_lane
@@ -43,7 +43,7 @@ def upstream(options: Options) -> Iterator[str]:
     """The behaviours of upstream's default specs, on three nodes"""
     tests = [test for test in suite.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
     paths = [str(data_root() / test.id) for test in tests]
-    return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", pytest_arguments=paths))
+    return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", choice=suite.Choice(paths)))
 
 
 def kept(options: Options) -> Iterator[str]:
@@ -115,8 +115,8 @@ def main() -> int:
             print(f"\n## {benchmark.__doc__}\n", *benchmark(Options.parsed(arguments)), sep="\n", flush=True)
     except (UsageError, HarnessError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 3
-    return 0
+        return Exit.after(error)
+    return Exit.OK
 
 
 if __name__ == "__main__":

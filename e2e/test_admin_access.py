@@ -27,7 +27,7 @@ def test_admin_access_needs_the_namespaces_consent(ns, drivers, create, words):
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U080")
 def test_daemon_set_gets_every_device_even_if_taken(ns, drivers, cluster):
-    """Each of its pods gets all the devices of its node, and the pod that holds one keeps it."""
+    """With admin access, each pod of a DaemonSet gets all the devices of its node, and their holders keep them."""
     driver = drivers.start(devices=2, nodes=cluster.nodes[:2])
     ordinary = ns.create_claim(driver.device_class)
     user = ns.run_pod("user", [ordinary])
@@ -42,7 +42,7 @@ def test_daemon_set_gets_every_device_even_if_taken(ns, drivers, cluster):
 
 
 def test_admin_access_leaves_the_device_free_for_others(ns, drivers, scheduler):
-    """The allocation is marked as administrative, and one ordinary claim still gets the device, but not two."""
+    """A device that is allocated for admin access is marked so, and one ordinary claim still gets it, but not two."""
     driver = drivers.offer(1)
     ns.allow_admin_access()
 

@@ -56,7 +56,7 @@ def test_selector_on_an_attribute(drivers, scheduler, objects, expression, value
 
 
 def test_selector_compares_capacities_as_quantities(drivers, scheduler):
-    """1024Mi is at least 1Gi, and 1G is not."""
+    """A selector compares capacities as quantities: 1024Mi is at least 1Gi, and 1G is not."""
     amounts = ("1G", "1024Mi", "2Gi")
     driver = drivers.offer([DeviceSpec(f"dev-{n}", capacity={"memory": amount}) for n, amount in enumerate(amounts)])
     enough = f'device.capacity["{driver.name}"].memory.compareTo(quantity("1Gi")) >= 0'
@@ -74,7 +74,7 @@ def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers, schedule
 
 
 def test_every_selector_of_class_and_request_must_hold(drivers, scheduler):
-    """A device that fails any one of them is left out."""
+    """A device is allocated only if every selector of the class and of the request is true for it."""
     driver = drivers.offer(having("x", 0, 1, 2, 3, 4))
     no = [f"{driver.attribute('x')} != {number}" for number in range(4)]
     picky = driver.create_class("picky", selectors=no[:2])
@@ -96,7 +96,7 @@ def test_all_means_all_of_the_class(drivers, scheduler):
 
 
 def test_selector_on_a_missing_attribute_stops_allocation(drivers, scheduler, words):
-    """It is an error and not false, so the pod is not scheduled, though a later device would match."""
+    """A selector on an attribute that a device lacks is an error, so the pod waits though a later device matches."""
     driver = drivers.offer(having("x", None, 1))
 
     scheduler.refuses(driver.request(selectors=[f"{driver.attribute('x')} == 1"]), because=words.no_such_attribute)
@@ -145,7 +145,7 @@ def test_claim_is_not_pieced_together_from_two_nodes(drivers, cluster, scheduler
 
 
 def test_claim_without_requests_needs_no_device(ns):
-    """It is allocated with nothing, and its pod runs."""
+    """A claim with no request is allocated with no device, and its pod runs."""
     claim = ns.create_claim()
 
     pod = ns.run_pod("user", [claim], [Container("main", [claim])])
@@ -182,7 +182,7 @@ def test_all_needs_at_least_one_device(drivers, scheduler, words):
 
 
 def test_constraint_makes_devices_agree(drivers, scheduler):
-    """All the devices of a claim have the same value of the attribute, though others come first."""
+    """Under matchAttribute, all the devices of a claim have the same value of it, though others come first."""
     driver = drivers.offer(having("numa", 0, 1, 2, 1, 0, 1))
     same = [driver.constraint("numa")]
 
@@ -215,7 +215,7 @@ def test_constraint_compares_values_of_every_type(drivers, scheduler, values):
 
 
 def test_constraint_binds_only_the_requests_that_it_names(drivers, scheduler):
-    """A request that it does not name may differ, and may not when it names none."""
+    """A constraint binds the requests that it names, or all if it names none. The others may differ."""
     driver = drivers.offer(having("numa", 0, 1, 1))
     requests = [driver.request(name) for name in "abc"]
 
@@ -226,7 +226,7 @@ def test_constraint_binds_only_the_requests_that_it_names(drivers, scheduler):
 
 
 def test_constraint_needs_the_attribute_and_the_same_type(drivers, scheduler):
-    """Two devices that lack the attribute do not agree, and neither do the number 1 and the string "1"."""
+    """Under a constraint, devices that lack the attribute do not agree, and neither do 1 and the string "1"."""
     driver = drivers.offer(having("numa", None, None, 1, "1", True))
 
     scheduler.refuses(driver.request(count=2), constraints=[driver.constraint("numa")])

@@ -41,7 +41,7 @@ def labelled(api, path, value):
     ],
 )
 def test_object_supports_every_verb(objects, drivers, make):
-    """It can be created, read, listed, updated, patched in all four ways, and deleted."""
+    """Each kind of DRA object can be created, read, listed, updated, patched in all four ways, and deleted."""
     api, body = objects.api, make(objects, drivers)
     path, name, value = objects.create(body), body["metadata"]["name"], objects.driver
     identity = {"apiVersion": body["apiVersion"], "kind": body["kind"]}
@@ -97,7 +97,7 @@ def test_status_of_a_claim_takes_every_patch(objects):
     ],
 )
 def test_field_is_immutable(objects, make, change, words):
-    """A change to it is refused as invalid."""
+    """A change to the spec of a claim or template, or to a slice's driver, node or pool name, is refused."""
     path = objects.create(make(objects))
 
     with pytest.raises(ApiError, match=f"422 .*{words.immutable}"):
@@ -227,7 +227,7 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
     ],
 )
 def test_malformed_object_is_refused(objects, make, complaint, words):
-    """It is invalid, and the answer says where."""
+    """A malformed claim or slice is refused as invalid, and the answer says where the fault is."""
     refusal = objects.invalidity(make(objects))
 
     assert refusal, "the object was accepted"
@@ -247,7 +247,7 @@ def test_malformed_object_is_refused(objects, make, complaint, words):
     ],
 )
 def test_template_written_through_a_beta_version_works(ns, drivers, version):
-    """Its selector and configuration decide what the container gets."""
+    """The selector and configuration of a template written through a beta API decide what the container gets."""
     driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size}) for size in (1, 2)])
     large = driver.request(selectors=[f"{driver.attribute('size')} == 2"])
     template = ns.create_template(large, config=[driver.config({"through": version})], through=version)

@@ -16,7 +16,7 @@ SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS = 5
 
 @pytest.mark.slow
 def test_pod_is_bound_only_when_every_condition_is_true(ns, drivers):
-    """The claim is allocated at once, with a copy of the conditions. One of two is not enough."""
+    """A device with binding conditions is allocated at once, but its pod is bound only when all of them are true."""
     driver = drivers.start([FABRIC])
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("user", [claim])
@@ -34,7 +34,7 @@ def test_pod_is_bound_only_when_every_condition_is_true(ns, drivers):
 
 @pytest.mark.slow
 def test_failure_condition_makes_the_scheduler_choose_again(drivers, scheduler):
-    """The pod is never bound with the device that failed, and gets the one that replaces it."""
+    """When a device reports a binding failure, its pod is not bound with it, and gets the one that replaces it."""
     driver = drivers.offer(0)
     published = driver.pools.publish([FABRIC])
     claim = scheduler.submit(driver.device_class)
@@ -48,7 +48,7 @@ def test_failure_condition_makes_the_scheduler_choose_again(drivers, scheduler):
 
 
 def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
-    """Though every node can reach the device, the allocation is for the chosen node alone."""
+    """A device with bindsToNode is allocated for the chosen node alone, though every node can reach it."""
     driver = drivers.offer(0)
     driver.pools.publish([DeviceSpec("fabric", fields={"bindsToNode": True})], Pool("network"))
 

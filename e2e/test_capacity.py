@@ -63,7 +63,7 @@ def test_requests_of_one_claim_add_up(drivers, scheduler):
 
 
 def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
-    """With no policy, nothing is left for another claim."""
+    """A request that names no amount takes a shareable device's whole capacity, if that has no policy."""
     driver = drivers.offer([shareable()])
 
     assert consumed(scheduler.allocates(driver.device_class)) == ["8Gi"]
@@ -76,7 +76,7 @@ def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
     ids=["values", "range"],
 )
 def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
-    """An amount is rounded up to a valid one, none gives the default, and one above the largest is not met."""
+    """Under a capacity's policy an amount is rounded up, none gives the default, and too large a one is not met."""
     driver = drivers.offer([shareable(default="2Gi", **policy)])
 
     scheduler.refuses(needing(driver, "3073Mi"))
@@ -87,7 +87,7 @@ def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
 
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
 def test_amount_selects_among_unshared_devices(drivers, scheduler):
-    """A device that is too small is passed over, and one that is large enough is taken whole."""
+    """A request for an amount passes over a device that is too small, and takes an unshared one whole."""
     sizes = [DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)]
     driver = drivers.offer(sizes)
     scheduler.release(scheduler.allocates(needing(driver, "1Gi")))
@@ -103,7 +103,7 @@ def test_amount_selects_among_unshared_devices(drivers, scheduler):
 
 
 def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
-    """They get shares of different devices, though the first has room for both."""
+    """Under distinctAttribute, two requests get shares of different devices, though the first has room for both."""
     driver = drivers.offer([shareable(f"dev-{number}", {"card": number}) for number in range(2)])
     requests = [needing(driver, "1Gi", name) for name in "ab"]
 
@@ -114,7 +114,7 @@ def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
 
 @pytest.mark.known_bug("distinct-attribute-repeats")
 def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers, scheduler):
-    """A request for three gets three different values, though a repeat comes first."""
+    """Under distinctAttribute, a request for three gets three different values, though a repeat comes first."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 1, 0, 2))])
 
     claim = scheduler.allocates(driver.request(count=3), constraints=[driver.constraint("card", distinct=True)])

@@ -92,7 +92,7 @@ def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(ns, drivers, c
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U177")
 def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns, driver):
-    """The claim is not reserved for it while another pod has it, and the kubelet refuses it. Then it gets its turn."""
+    """A pre-scheduled pod is refused while another has its unshareable claim, and runs when that one has gone."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(), shareable=False)
     holder = ns.create_parked_pod("holder", [claim])
@@ -109,7 +109,7 @@ def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns,
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U181")
 def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver, words):
-    """The second pod is not scheduled while the first runs, and runs when that has gone."""
+    """The second pod of an unshareable claim is not scheduled while the first runs, and runs when that has gone."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(), shareable=False)
     first = ns.run_pod("first", [claim])
@@ -126,7 +126,7 @@ def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver, words):
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U182")
 def test_five_pods_bind_at_once_to_an_immediate_claim(ns, driver):
-    """The claim is allocated before there is any pod, and is then reserved for all five."""
+    """A claim in the Immediate mode is allocated before there is any pod, and is then reserved for five at once."""
     claim = ns.create_claim(driver.device_class, immediate=True)
     claim.wait_allocated()
 

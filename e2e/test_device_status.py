@@ -39,7 +39,7 @@ def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, ob
 
 
 def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, scheduler, words):
-    """It is refused for a device that the claim lacks, with a bad address, or with more than eight conditions."""
+    """A device status is refused for a device that the claim lacks, with a bad address, or with nine conditions."""
     driver = drivers.offer(2)
     claim = scheduler.allocates(driver.device_class)
     (device,), (other,) = claim.devices(), driver.devices() - claim.devices()
@@ -57,7 +57,7 @@ def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, schedule
 @granular
 @pytest.mark.upstream("U082")
 def test_nodes_driver_may_not_report_on_a_claim_of_no_node(drivers, scheduler, objects):
-    """Its right is for claims that are tied to its node, and the refusal names the verb that it lacks."""
+    """A driver with rights for its own node cannot report on a claim that is tied to no node, and is told why."""
     driver = drivers.offer(0)
     device = driver.pools.publish(["disk"], Pool("network")).device("disk")
     claim = scheduler.allocates(driver.device_class)
@@ -71,7 +71,7 @@ def test_nodes_driver_may_not_report_on_a_claim_of_no_node(drivers, scheduler, o
 @pytest.mark.upstream("U083")
 @pytest.mark.parametrize("for_all", [False, True], ids=["for-the-driver", "for-all-drivers"])
 def test_other_account_needs_the_right_for_any_node(drivers, scheduler, objects, for_all):
-    """Neither the right to write status nor one for another driver is enough."""
+    """To report on a device from no node, an account needs that right for that driver, beside writing the status."""
     driver = drivers.offer(1)
     claim = scheduler.allocates(driver.device_class)
     controller = objects.account(WRITE_STATUS | ON_ANY_NODE, driver="another.dra.test")

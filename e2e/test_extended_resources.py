@@ -32,7 +32,7 @@ def asking(resource, count=1, name="main", **more):
 
 @pytest.mark.upstream("U098", "U108")
 def test_container_gets_a_device_for_its_extended_resource(ns, driver, serve):
-    """The scheduler makes a claim, which the pod's status maps to the container. The other containers get nothing."""
+    """For an extended resource the scheduler makes a claim, whose device reaches only the container that asked."""
     widget = serve(driver)
     others = [Container("init", role="init"), Container("sidecar", role="sidecar")]
 
@@ -52,7 +52,7 @@ def test_container_gets_a_device_for_its_extended_resource(ns, driver, serve):
 
 @pytest.mark.upstream("U099")
 def test_container_may_ask_for_three_resources(ns, driver, serve):
-    """It gets a device for each."""
+    """A container that asks for three extended resources gets a device for each."""
     resources = [serve(driver, name) for name in "abc"]
 
     pod = ns.run_pod("user", [], [Container("main", limits=dict.fromkeys(resources, 1))])
@@ -68,7 +68,7 @@ def test_container_may_ask_for_three_resources(ns, driver, serve):
     ],
 )
 def test_each_container_gets_devices_of_its_own(ns, drivers, serve, counts):
-    """Each gets as many as it asks for, and no two get the same."""
+    """Each container gets as many of an extended resource as it asks for, and no two get the same device."""
     widget = serve(drivers.start(devices=6))
 
     pod = ns.run_pod("user", [], [asking(widget, count, name) for name, count in zip("abc", counts, strict=True)])
@@ -86,7 +86,7 @@ def test_each_container_gets_devices_of_its_own(ns, drivers, serve, counts):
 )
 @pytest.mark.known_bug("extended-claim-outlives-its-pod")
 def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, phase):
-    """The claim that the scheduler made goes, while the pod's object stays."""
+    """The claim for an extended resource goes when its pod has finished, while the pod's object stays."""
     pod = ns.create_pod("brief", [], [asking(serve(driver), exits=status)])
 
     pod.wait_finished(phase)
@@ -100,7 +100,7 @@ def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, p
 
 @pytest.mark.upstream("U106")
 def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve, words):
-    """It runs when they are freed."""
+    """A pod that asks for an extended resource waits while all its devices are taken, and runs when they are freed."""
     driver = drivers.start(devices=2)
     widget = serve(driver)
     holder = ns.run_pod("holder", [], [asking(widget, 2)])
@@ -115,7 +115,7 @@ def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve, words):
 
 @pytest.mark.upstream("U107")
 def test_malformed_resource_name_is_refused(ns, drivers):
-    """Neither a class nor a pod may have one."""
+    """Neither a class nor a pod may have a malformed name of an extended resource."""
     with pytest.raises(ApiError, match=r"422 .*extendedResourceName"):
         drivers.offer(0).create_class("bad", resource="no-domain")
     with pytest.raises(ApiError, match=r"422 .*resources\.limits"):
@@ -124,7 +124,7 @@ def test_malformed_resource_name_is_refused(ns, drivers):
 
 @pytest.mark.upstream("U109")
 def test_asking_for_none_makes_no_claim(ns, driver, serve):
-    """The pod runs without a device, where one that asks for one gets it."""
+    """A pod that asks for zero of an extended resource gets no claim and no device, where one that asks for 1 does."""
     resource = serve(driver)
     pod = ns.run_pod("user", [], [asking(resource, 0)])
 
@@ -207,7 +207,7 @@ def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, 
 @pytest.mark.versions(since="1.36", until="1.36")
 @pytest.mark.upstream("U172")
 def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster, words):
-    """While the control plane has the gate off, a new pod finds no such resource. It runs when the gate is back."""
+    """While DRAExtendedResource is off, an old pod runs on and a new one finds no such resource. It runs afterwards."""
     widget = serve(driver)
     old = ns.run_pod("old", [], [asking(widget)])
     containers, devices = old.running_containers(), old.devices()

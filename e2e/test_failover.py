@@ -6,7 +6,7 @@ pytestmark = [pytest.mark.failover, pytest.mark.disruptive, pytest.mark.versions
 
 
 def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(ns, drivers, cluster):
-    """It does not hand out a device that its predecessor allocated, and gives it to the waiting pod once it is free."""
+    """A scheduler that takes the lead keeps a taken device from a waiting pod, and gives it once it is free."""
     driver = drivers.start(devices=1)
     template = ns.create_template(driver.device_class)
     holder, waiting = ns.run_pod("holder", [template]), ns.create_pod("waiting", [template])
@@ -24,7 +24,7 @@ def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(ns, dri
 
 
 def test_new_leader_of_the_controller_manager_takes_over_claims(ns, driver, cluster):
-    """It generates no second claim for a running pod, generates one for a new pod, and releases both in the end."""
+    """A controller manager that takes the lead generates claims only for new pods, and releases an old pod's."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
     old = ns.run_pod("old", [named, template])
     before = {claim.uid for claim in ns.claims()}

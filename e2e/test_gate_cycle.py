@@ -66,7 +66,7 @@ def test_api_server_without_dra_drops_the_claims_of_new_pods_only(ns, driver, dr
 @dra_can_be_turned_off
 @pytest.mark.known_bug("controller-ignores-claims")
 def test_controller_manager_without_dra_neither_generates_nor_releases(ns, driver, dra_off):
-    """While DRA is off there, a template yields no claim and a deleted pod stays reserved. Both are made up for."""
+    """A controller manager with DRA off generates no claim and releases no pod. With DRA on again, it catches up."""
     template, held = ns.create_template(driver.device_class), ns.create_claim(driver.device_class)
     leaving = ns.run_pod("leaving", [held])
 
@@ -89,7 +89,7 @@ def test_controller_manager_without_dra_neither_generates_nor_releases(ns, drive
 
 @dra_can_be_turned_off
 def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(ns, driver, dra_off):
-    """While DRA is off there, a pod is bound with its claim unallocated. It runs once the claim is allocated."""
+    """A scheduler with DRA off binds a pod with its claim unallocated. The pod runs once the claim is allocated."""
     claim = ns.create_claim(driver.device_class)
 
     with dra_off("kube-scheduler"):
@@ -107,7 +107,7 @@ def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(ns, driver, 
 
 @dra_can_be_turned_off
 def test_kubelet_without_dra_prepares_nothing(ns, driver, dra_off):
-    """While DRA is off there, the kubelet ignores claims: a new pod starts with no device and no driver call."""
+    """A kubelet with DRA off ignores claims: a new pod starts with no device and no driver call."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(3))
 

@@ -44,7 +44,7 @@ def test_each_pods_status_follows_its_own_device(driver, run_healthy):
 
 @pytest.mark.known_bug("no-health-for-generated-claims")
 def test_health_is_shown_for_a_generated_claim(ns, driver, run_healthy):
-    """It does not matter that the claim's name is not that of the pod's entry."""
+    """A pod shows the health of a device whose claim was generated, and so has another name than the pod's entry."""
     pod = ns.run_pod("generated", [ns.create_template(driver.device_class)])
 
     driver.report_health(*pod.devices(), "Unhealthy")
@@ -66,7 +66,7 @@ def test_health_is_shown_for_a_named_claim(ns, driver, run_healthy):
 
 @pytest.mark.upstream("U117")
 def test_health_is_unknown_while_the_driver_is_away(driver, run_healthy):
-    """It is known again when the driver is back."""
+    """A device's health is Unknown while its driver is away, and known again when that is back."""
     pod = run_healthy(driver)
 
     driver.stop()
@@ -79,7 +79,7 @@ def test_health_is_unknown_while_the_driver_is_away(driver, run_healthy):
 @since_1_35
 @pytest.mark.upstream("U116")
 def test_health_and_prepare_share_one_connection(ns, driver, run_healthy):
-    """While the kubelet is both watching and preparing, it has one connection to the driver."""
+    """While the kubelet is both watching health and preparing a claim, it has one connection to the driver."""
     run_healthy(driver)
     claim = ns.create_claim(driver.device_class)
 
@@ -106,7 +106,7 @@ def test_health_is_watched_again_after_a_dropped_connection(driver, run_healthy)
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.upstream("U120")
 def test_health_is_shown_for_a_share_of_a_device(ns, drivers, run_healthy):
-    """A report on the device reaches a pod that has a share of it."""
+    """A report on the health of a shared device reaches a pod that has a share of it."""
     driver = drivers.start([DeviceSpec("shared", fields={"allowMultipleAllocations": True})], health=True)
 
     run_healthy(driver)
@@ -117,7 +117,7 @@ def test_health_is_shown_for_a_share_of_a_device(ns, drivers, run_healthy):
 @pytest.mark.gates(ResourceHealthStatusMessage=True)
 @pytest.mark.upstream("U122")
 def test_drivers_message_reaches_the_status(driver, run_healthy):
-    """It changes even when the state does not."""
+    """A driver's message about a device's health reaches the pod's status, even when only the message changes."""
     pod = run_healthy(driver)
 
     for message in ("too hot", "cooling down"):

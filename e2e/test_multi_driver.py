@@ -44,7 +44,7 @@ def test_pod_gets_four_claims_of_two_drivers(ns, drivers, services):
 
 @pytest.mark.upstream("U060")
 def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(ns, driver, other_driver, joint):
-    """Each is called once to prepare and once to unprepare, and the container gets the device of each."""
+    """Both drivers of a claim are called once to prepare and once to unprepare, and the container gets both devices."""
     pod = ns.run_pod("user", [joint])
 
     assert {device.driver for device in pod.devices()} == {driver.name, other_driver.name}
@@ -56,7 +56,7 @@ def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(ns, driver, oth
 
 @pytest.mark.upstream("U061")
 def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns, other_driver, joint):
-    """It does not start on half of its claim, and gets both devices once that driver recovers."""
+    """A pod does not start while one of its claim's two drivers fails to prepare, and gets both devices after."""
     with other_driver.failing(PREPARE):
         pod = ns.create_pod("user", [joint])
         pod.wait_event("FailedPrepareDynamicResources", containing="a fault that the test injected")
@@ -71,7 +71,7 @@ def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns, other_driver, jo
 @pytest.mark.slow
 @pytest.mark.upstream("U062")
 def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(ns, driver, other_driver, joint):
-    """It succeeds only when both drivers have unprepared."""
+    """A pod whose claim has two drivers succeeds only when both have unprepared."""
     with other_driver.failing(UNPREPARE):
         pod = ns.create_pod("brief", [joint], [Container("main", [joint], exits=0)])
         other_driver.wait_call(UNPREPARE, joint, count=2)
@@ -87,7 +87,7 @@ def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(ns, driver, other_
 @pytest.mark.versions(since="1.34", of="kubelet")
 @pytest.mark.upstream("U065")
 def test_claims_in_use_are_counted_by_driver(ns, driver, other_driver, joint, cluster):
-    """The kubelet's gauge is 1 for each driver and for any while the pod runs. Then only a 0 for any remains."""
+    """The kubelet's gauge of claims in use counts a claim under each of its drivers, until its pod has gone."""
 
     def gauge():
         samples = cluster.kubelet_metrics(driver.node).samples("dra_resource_claims_in_use")

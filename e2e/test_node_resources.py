@@ -23,7 +23,7 @@ def guaranteed(name, cpu, uses=()):
 @pytest.mark.disruptive
 @pytest.mark.upstream("U042", "U148", "U153", "U154")
 def test_pod_holds_a_plugins_device_and_a_claim_together(ns, driver, device_plugins, podresources, cluster):
-    """It gets both. PodResources gives each container its own, with no topology, and the same after a restart."""
+    """A pod gets a device plugin's device beside a claim's. PodResources lists each, also after a kubelet restart."""
     device_plugins.start(driver.node)
     resource, claim = device_plugins.resource, ns.create_claim(driver.device_class)
 

@@ -32,7 +32,7 @@ def test_partition_waits_while_the_counter_is_short(ns, drivers, words):
 
 
 def test_counters_can_be_used_up_exactly_and_each_one_binds(drivers, scheduler):
-    """Two halves fit, within one claim too. Then a partition that needs a little of the spent counter does not."""
+    """Partitions may use up a shared counter exactly. Then none that needs any of it is allocated, but others are."""
     driver = drivers.offer(0)
     parts = [part("left", memory="4Gi"), part("right", memory="4Gi"), part("mixed", memory="1", cores="1")]
     driver.pools.publish([*parts, part("cores", cores="2")], counters={"memory": "8Gi", "cores": "2"})

@@ -24,7 +24,7 @@ def names(status):
 
 @pytest.mark.upstream("U128", "U129", "U134")
 def test_answer_counts_the_devices_at_the_time_of_asking(drivers, scheduler, cluster):
-    """A new request shows a scheduled pod's device as allocated, and an earlier answer is never changed."""
+    """A request for a pool's status counts the devices allocated by then, and an earlier answer never changes."""
     driver = drivers.offer(4)
     idle = answer_with(driver, "four idle devices", lambda status: counts(status) == [[4, 0, 4, 0]])
     assert [(each["type"], each["status"]) for each in idle["status"]["conditions"]] == [("Complete", "True")]
@@ -38,7 +38,7 @@ def test_answer_counts_the_devices_at_the_time_of_asking(drivers, scheduler, clu
 
 @pytest.mark.upstream("U130", "U131", "U132", "U133")
 def test_request_selects_and_limits_the_pools(drivers):
-    """It lists all of the driver's, the named one, or the first few with the full count. An unknown driver has 0."""
+    """A request for pool status lists all of a driver's pools, a named one, or the first few with the full count."""
     driver = drivers.offer(0)
     for name in "abc":
         driver.pools.publish(["dev"], Pool(name, driver.node))
@@ -52,7 +52,7 @@ def test_request_selects_and_limits_the_pools(drivers):
 
 @pytest.mark.upstream("U135")
 def test_answer_names_a_node_only_for_a_pool_of_one(drivers):
-    """A pool that is spread over two nodes has none."""
+    """A pool's status names its node, unless the pool is spread over several."""
     driver = drivers.offer(0)
     for node in ("no-such-node", "no-other-node"):
         driver.pools.publish([f"on-{node}"], Pool("spread", node, slices=2))

@@ -37,7 +37,7 @@ def test_devices_of_one_name_in_two_pools_are_two_devices(driver, scheduler):
 
 
 def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver, scheduler):
-    """Deleting its slice leaves the allocation, and the device is not free when it is published again."""
+    """An allocated device stays taken when its slice is deleted, and when it is published again in another."""
     old = driver.pools.publish(["moving"])
     claim = scheduler.allocates(driver.device_class)
 
@@ -50,7 +50,7 @@ def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver, sch
 
 @pytest.mark.nodes(2)
 def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
-    """Only a node that it selects can have the pool's devices, and the allocation carries the selector on."""
+    """Only a node that a pool's selector matches can have its devices, and the allocation carries the selector on."""
     outside, inside = cluster.nodes[:2]
     driver.pools.publish(["disk"], Pool("rack", nodes=[inside]))
 
@@ -104,7 +104,7 @@ def test_all_waits_for_the_whole_of_a_pool(driver, scheduler, words):
 
 @pytest.mark.hazardous
 def test_pool_of_ten_full_slices_is_usable(driver, scheduler):
-    """Of 1280 devices, the scheduler finds the last."""
+    """In a pool of ten slices with 128 devices each, the scheduler finds the very last device."""
     for part in range(10):
         devices = [DeviceSpec(f"dev-{part}-{n}", {"last": (part, n) == (9, 127)}) for n in range(128)]
         driver.pools.publish(devices, Pool("large", driver.node, slices=10))
@@ -118,7 +118,7 @@ def test_pool_of_ten_full_slices_is_usable(driver, scheduler):
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("spread-pool-looks-incomplete")
 def test_pool_with_slices_on_two_nodes_is_complete(driver, cluster, scheduler):
-    """A request for all gets the devices that the pool has on the pod's node."""
+    """From a pool with slices on two nodes, a request for all gets the devices that are on the pod's node."""
     for number, node in enumerate(cluster.nodes[:2]):
         driver.pools.publish([f"dev-{number}"], Pool("spread", node, slices=2))
     scheduler.release(scheduler.allocates(driver.request(count=1), only_on=cluster.nodes[1]))

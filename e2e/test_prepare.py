@@ -84,7 +84,7 @@ def test_claim_without_a_good_result_is_unprepared_again(ns, driver, how):
 @pytest.mark.slow
 @pytest.mark.upstream("U033")
 def test_failed_prepare_is_retried_unaided(ns, driver):
-    """The kubelet tries again by itself, with no change to the pod."""
+    """After a prepare has failed, the kubelet tries again by itself, with no change to the pod."""
     claim = ns.create_claim(driver.device_class)
     with driver.failing(PREPARE):
         pod = ns.create_pod("user", [claim])
@@ -127,7 +127,7 @@ def test_force_deleted_pod_is_unprepared(ns, driver):
 @pytest.mark.slow
 @pytest.mark.upstream("U041")
 def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
-    """The kubelet goes on calling until the driver succeeds, though neither pod nor claim exists any more."""
+    """The kubelet repeats a failing unprepare until it succeeds, though neither pod nor claim exists any more."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
 
@@ -143,7 +143,7 @@ def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
 @since_1_31
 @pytest.mark.known_bug("unprepared-pod-cannot-go")
 def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers, words):
-    """Nothing was prepared for it, so it need not wait for the driver."""
+    """A pod for which nothing was prepared can be deleted while its driver is absent."""
     driver = drivers.offer()
     pod = ns.create_pod("user", [ns.create_claim(driver.device_class)])
     pod.wait_event(REFUSED, containing=words.driver_not_registered)
@@ -190,7 +190,7 @@ def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver, words):
 @since_1_31
 @pytest.mark.known_bug("pod-joins-during-unprepare")
 def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns, driver):
-    """The kubelet does not count on a claim that the driver is just taking away."""
+    """If a pod arrives while its claim is being unprepared, the kubelet has the claim prepared again."""
     claim = ns.create_claim(driver.device_class)
     first = ns.run_pod("first", [claim])
 

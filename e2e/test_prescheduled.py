@@ -13,7 +13,7 @@ scheduler_allocates = pytest.mark.versions(since="1.30", of="control plane")
 @scheduler_allocates
 @pytest.mark.upstream("U032")
 def test_unallocated_claim_keeps_the_pod_from_starting(ns, driver):
-    """Nothing allocates the claim, so the kubelet refuses the pod, says why, and does not call the driver."""
+    """Nothing allocates a pre-scheduled pod's claim, so the kubelet refuses the pod, says why, and calls no driver."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("bound", [claim], node=driver.node)
 
@@ -29,7 +29,7 @@ def test_unallocated_claim_keeps_the_pod_from_starting(ns, driver):
 
 @scheduler_allocates
 def test_template_still_yields_its_claim(ns, driver):
-    """The controller generates the claim, which the pod owns and must wait for until it is allocated."""
+    """A pre-scheduled pod gets a claim from its template, owns it, and must wait until it is allocated."""
     template = ns.create_template(driver.device_class)
     pod = ns.create_pod("bound", [template], node=driver.node)
 
@@ -46,7 +46,7 @@ def test_template_still_yields_its_claim(ns, driver):
 
 
 def test_allocated_claim_is_reserved_by_the_controller(ns, driver):
-    """The controller reserves an allocated claim for the pod, which then runs with its device."""
+    """The controller reserves an allocated claim for a pre-scheduled pod, which then runs with its device."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(2))
     assert claim.reserved_for() == set()
@@ -61,7 +61,7 @@ def test_allocated_claim_is_reserved_by_the_controller(ns, driver):
 
 @scheduler_allocates
 def test_stuck_pod_recovers_once_its_claim_is_allocated(ns, driver):
-    """When the scheduler allocates the claim for another pod, the stuck one is reserved too, and runs."""
+    """A pre-scheduled pod runs once the scheduler has allocated its claim for another pod."""
     claim = ns.create_claim(driver.device_class)
     stuck = ns.create_pod("stuck", [claim], node=driver.node)
     stuck.wait_refused(claim)
@@ -75,7 +75,7 @@ def test_stuck_pod_recovers_once_its_claim_is_allocated(ns, driver):
 
 @scheduler_allocates
 def test_deleting_a_stuck_pod_leaves_nothing_behind(ns, driver):
-    """The pod goes, and its generated claim with it. The named claim is untouched, and the driver was never called."""
+    """Deleting a refused pre-scheduled pod removes its generated claim, leaves its named one, and calls no driver."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
     pod = ns.create_pod("stuck", [named, template], node=driver.node)
     generated = pod.claim(template)
@@ -91,7 +91,7 @@ def test_deleting_a_stuck_pod_leaves_nothing_behind(ns, driver):
 
 @scheduler_allocates
 def test_one_ready_claim_of_two_is_not_enough(ns, driver):
-    """The pod is refused for the claim that is not allocated, and neither is prepared until both are."""
+    """A pre-scheduled pod with two claims is refused, and neither is prepared, until both are allocated."""
     ready = ns.create_claim(driver.device_class, name="ready")
     pending = ns.create_claim(driver.device_class, name="pending")
     ready.allocate(driver.device(0))

@@ -17,7 +17,7 @@ def configured(pod, container="main"):
 
 @pytest.mark.upstream("U084")
 def test_first_alternative_that_fits_is_chosen(drivers, scheduler):
-    """The results are named after request and alternative. When none fits, the pod waits."""
+    """A request gets its first alternative that fits, and the results name both. When none fits, the pod waits."""
     driver = drivers.offer(3)
     choice = FirstAvailable("main", [driver.request("four", 4), driver.request("two", 2), driver.request("one", 1)])
 
@@ -73,7 +73,7 @@ def test_each_container_gets_its_own_requests_alternative(ns, driver, other_driv
 @pytest.mark.upstream("U009")
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
 def test_alternatives_written_through_a_beta_version_work(ns, drivers, version):
-    """The claim falls back to its second choice."""
+    """A request with alternatives that was written through a beta API falls back to its second choice."""
     driver = drivers.offer()
     template = ns.create_template(
         FirstAvailable("main", [impossible(driver), driver.request("chosen")]), through=version
@@ -87,7 +87,7 @@ def test_alternatives_written_through_a_beta_version_work(ns, drivers, version):
 
 @pytest.mark.known_bug("all-fails-as-an-alternative")
 def test_all_works_as_a_later_alternative(drivers, scheduler):
-    """It gets every matching device, as it would on its own."""
+    """An alternative that asks for all devices gets every matching one, though it is not the first alternative."""
     driver = drivers.offer(3)
     scheduler.release(scheduler.allocates(driver.request(count=None)))
 

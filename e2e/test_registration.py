@@ -55,7 +55,7 @@ def test_registration_is_retried(ns, drivers, method):
 
 @kubelet_since("1.34")
 def test_driver_with_no_known_service_is_turned_away(drivers, words):
-    """The kubelet tells it that none of its versions is supported."""
+    """A driver that offers no service that the kubelet knows is told that none of its versions is supported."""
     driver = drivers.create(services=["v1alpha3"])
 
     driver.start(wait=False)
@@ -93,7 +93,7 @@ def test_service_may_start_after_registration(ns, drivers):
 @pytest.mark.slow
 @pytest.mark.upstream("U054", "U075")
 def test_short_outage_of_the_service_does_no_harm(ns, driver):
-    """After five seconds without the service, the slices are still the same, and the kubelet calls it again."""
+    """A driver whose service was away for five seconds keeps its slices, and the kubelet calls it again."""
     pod, claim = run_a_pod(ns, driver)
     uids = driver.slice_uids()
 
@@ -146,7 +146,7 @@ def test_kubelet_publishes_one_slice_for_its_node(ns, drivers, cluster):
 @pytest.mark.slow
 @pytest.mark.upstream("U072")
 def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
-    """The kubelet deletes them when the driver has unregistered, and leaves another driver's."""
+    """The kubelet deletes the slices of a driver that has unregistered, and leaves another driver's."""
     leaving, staying = driver.slice_uids(), other_driver.slice_uids()
 
     driver.stop()
@@ -161,7 +161,7 @@ def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
 @pytest.mark.known_bug("slices-outlive-a-crash")
 @pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
 def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket):
-    """The kubelet deletes them when nothing answers any more, though the sockets are still there."""
+    """The kubelet deletes the slices of a driver that no longer answers, though its sockets are still there."""
     crashed, orderly = (drivers.start(shares_socket=shares_socket) for _ in range(2))
     its_slices, the_others = crashed.slice_uids(), orderly.slice_uids()
 
@@ -177,7 +177,7 @@ def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket)
 @pytest.mark.slow
 @pytest.mark.upstream("U074")
 def test_slices_of_a_driver_that_never_serves_are_deleted(drivers):
-    """Being registered is not enough to keep them."""
+    """The kubelet deletes the slices of a driver that is registered but never serves."""
     driver = drivers.create()
 
     driver.start(serving=False)
@@ -220,7 +220,7 @@ def test_new_instance_takes_over_in_a_rolling_update(ns, drivers, longest_name):
     ],
 )
 def test_old_instance_serves_on_if_the_new_one_goes(ns, driver, crashes):
-    """The slices stay, and the calls go to the instance that is left."""
+    """If the newer of a driver's two instances goes, the slices stay, and the calls go to the older."""
     uids = driver.slice_uids()
 
     driver.start(instance="b")

@@ -13,7 +13,7 @@ INJECTED = "a fault that the test injected"
 
 @pytest.mark.upstream("U043")
 def test_pod_created_while_the_kubelet_is_down_runs(ns, driver, cluster):
-    """It gets its device when the kubelet is back."""
+    """A pod that was created while its kubelet was down gets its device when the kubelet is back."""
     claim = ns.create_claim(driver.device_class)
 
     with cluster.kubelet_stopped(driver.node):
@@ -66,7 +66,7 @@ def test_kubelet_resumes_a_failed_unprepare(ns, driver, cluster):
 
 @pytest.mark.upstream("U063")
 def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(ns, driver, other_driver, cluster):
-    """The call that was cut off is made again, and the container gets the devices of both drivers."""
+    """A prepare that a kubelet's restart cut off is repeated, and the container gets the devices of both drivers."""
     claim = ns.create_claim(driver.request("a"), other_driver.request("b"))
     with other_driver.holding(PREPARE):
         pod = ns.create_pod("user", [claim])
@@ -82,7 +82,7 @@ def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(ns, driv
 
 @pytest.mark.upstream("U064")
 def test_restart_during_one_drivers_unprepare_repeats_the_call(ns, driver, other_driver, cluster):
-    """The call that was cut off is made again, and the pod goes when both drivers have unprepared."""
+    """An unprepare that a kubelet's restart cut off is repeated, and the pod goes when both drivers have answered."""
     claim = ns.create_claim(driver.request("a"), other_driver.request("b"))
     pod = ns.run_pod("user", [claim])
     with other_driver.holding(UNPREPARE):
@@ -100,7 +100,7 @@ def test_restart_during_one_drivers_unprepare_repeats_the_call(ns, driver, other
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U071")
 def test_starting_kubelet_deletes_its_own_slices_only(drivers, cluster):
-    """Those of another node, and those of all nodes, stay."""
+    """A kubelet that starts deletes its node's slices, and leaves those of another node and of all nodes."""
     here, there = cluster.nodes[-1], cluster.nodes[0]
     driver = drivers.offer(0)
     for pool in (Pool("here", here), Pool("there", there), Pool("everywhere")):
@@ -114,7 +114,7 @@ def test_starting_kubelet_deletes_its_own_slices_only(drivers, cluster):
 
 @pytest.mark.known_bug("controller-ignores-claims")
 def test_controller_manager_releases_a_pod_that_went_while_it_was_down(ns, driver, cluster, scheduler):
-    """When it starts, it drops reservations for pods that no longer exist, and deallocates their claims."""
+    """A controller manager that starts drops reservations for pods that are gone, and deallocates their claims."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
 
@@ -144,7 +144,7 @@ def test_reservation_of_a_predecessor_does_not_admit_a_pod(ns, driver, cluster):
 
 
 def test_restarted_kubelet_knows_every_pod_of_a_claim(ns, driver, cluster):
-    """After a restart, a claim of two pods stays prepared when either one of them goes."""
+    """After a kubelet's restart, a claim of two pods stays prepared when either one of them goes."""
     claims = [ns.create_claim(driver.device_class, name=name) for name in "ab"]
     pods = [[ns.run_pod(f"{claim.name}-{number}", [claim]) for number in range(2)] for claim in claims]
 
@@ -156,7 +156,7 @@ def test_restarted_kubelet_knows_every_pod_of_a_claim(ns, driver, cluster):
 
 
 def test_scheduler_that_restarts_knows_which_devices_are_taken(drivers, scheduler, cluster):
-    """Pods that came while it was down get only the device that was still free."""
+    """A scheduler that restarts gives a pod that came meanwhile only a device that was still free."""
     driver = drivers.offer(2)
     holder = scheduler.allocates(driver.device_class)
 
@@ -170,7 +170,7 @@ def test_scheduler_that_restarts_knows_which_devices_are_taken(drivers, schedule
 
 @pytest.mark.known_bug("static-pod-names-a-claim")
 def test_static_pod_may_not_name_a_claim(ns, drivers, cluster):
-    """No mirror pod appears for it, which would let its node read the claim. One appears for a static pod without."""
+    """A static pod that names a claim gets no mirror pod, which would let its node read the claim. Others get one."""
     node, claim = cluster.nodes[-1], ns.create_claim(drivers.offer().device_class)
 
     def mirrored():

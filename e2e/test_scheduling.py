@@ -80,7 +80,7 @@ def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns, drivers):
 @structured
 @pytest.mark.nodes(2)
 def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, scheduler, words):
-    """A pod that may only run elsewhere is not scheduled, though there are devices there too."""
+    """A pod whose claim is allocated on one node is not scheduled on another, though there are devices there too."""
     here, there = cluster.nodes[:2]
     claim = scheduler.allocates(drivers.offer(1, [here, there]).device_class, only_on=here)
 

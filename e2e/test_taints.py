@@ -53,7 +53,7 @@ def assert_evicted(pod):
     ],
 )
 def test_tainted_device_is_not_allocated(drivers, scheduler, effect):
-    """The scheduler takes the other device, then none, and this one when the taint has gone."""
+    """The scheduler passes over a tainted device, even if it is the last, and allocates it when the taint has gone."""
     driver = drivers.offer(0)
     published = driver.pools.publish([device("tainted", effect), device("clean")])
 
@@ -66,7 +66,7 @@ def test_tainted_device_is_not_allocated(drivers, scheduler, effect):
 
 @pytest.mark.upstream("U094")
 def test_toleration_lifts_a_taint_only_if_it_matches(drivers, scheduler):
-    """Another key, value or effect does not do. An equal one does, and so does `Exists` with no key."""
+    """A toleration lifts a taint only with the same key, value and effect, or as `Exists` with no key."""
     driver = drivers.offer([device("tainted", "NoSchedule")])
 
     for mismatch in ({"key": "dra.test/other"}, {"value": "cold"}, {"effect": "NoExecute"}):
@@ -78,7 +78,7 @@ def test_toleration_lifts_a_taint_only_if_it_matches(drivers, scheduler):
 @pytest.mark.upstream("U096")
 @pytest.mark.known_bug("tolerated-taint-evicts")
 def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
-    """It runs on, while a pod that does not tolerate a later taint is evicted."""
+    """A pod that tolerates its device's NoExecute taint runs on, while one that does not is evicted."""
     driver = drivers.start(devices=0)
     published = driver.pools.publish([device("tainted", "NoExecute"), device("clean")])
     victim = ns.run_pod("victim", [ns.create_claim(driver.device_class, name="clean")])
@@ -217,7 +217,7 @@ def test_rule_evicts_only_with_no_execute(ns, driver, rules):
 @in_a_group
 @pytest.mark.upstream("U125", "U126")
 def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers, words):
-    """A member waits if its group's template does not tolerate the taint, and runs if it does."""
+    """A PodGroup's member waits if the group's template does not tolerate the device's taint, and runs if it does."""
     driver = drivers.start([device("tainted", "NoSchedule")])
     strict = ns.create_template(driver.device_class, name="strict")
     lenient = ns.create_template(tolerating(driver), name="lenient")
@@ -233,7 +233,7 @@ def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers, words):
 @pytest.mark.hazardous
 @pytest.mark.upstream("U127")
 def test_rule_evicts_the_member_of_a_group(ns, driver):
-    """The pod is evicted though the claim is reserved for its group and not for it."""
+    """A NoExecute rule evicts a PodGroup's member, though the claim is reserved for the group and not for the pod."""
     template = ns.create_template(driver.device_class)
     group = ns.create_group([template])
     member = ns.run_pod("member", [template], group=group)

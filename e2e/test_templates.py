@@ -40,7 +40,7 @@ def test_longest_names_give_a_valid_claim(ns, driver):
 
 
 def test_pod_waits_for_its_missing_template(ns, driver):
-    """An event says that the template is missing, and the pod runs once it is there."""
+    """A pod whose template is missing gets an event that says so, and runs once the template is there."""
     pod = ns.create_pod("user", [Template("late")])
     pod.wait_event("FailedResourceClaimCreation", containing="late")
     assert (ns.claims(), pod.is_scheduled()) == ([], False)

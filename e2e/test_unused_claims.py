@@ -16,7 +16,7 @@ USES_NOTHING = [Container("main")]
 
 
 def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns, driver):
-    """The claim is allocated and reserved like any other, but no container gets its device."""
+    """A claim that no container names is allocated and reserved like any other, but no container gets its device."""
     claim = ns.create_claim(driver.device_class)
 
     pod = ns.run_pod("idle", [claim], USES_NOTHING)
@@ -43,7 +43,7 @@ def test_unused_claim_must_still_be_reserved(ns, driver):
 @prepares_unused
 @pytest.mark.upstream("U035")
 def test_unused_claim_is_prepared_for_its_only_pod(ns, driver):
-    """The claim is prepared before the pod starts, and unprepared when the pod goes."""
+    """A claim that no container names is prepared before its pod starts, and unprepared when the pod goes."""
     claim = ns.create_claim(driver.device_class)
 
     pod = ns.run_pod("idle", [claim], USES_NOTHING)
@@ -72,7 +72,7 @@ def test_unused_claim_is_skipped_for_its_only_pod(ns, driver):
     [pytest.param(True, marks=prepares_unused, id="prepared"), pytest.param(False, marks=skips_unused, id="skipped")],
 )
 def test_used_and_unused_claims_in_one_pod(ns, driver, other_driver, unused_is_prepared):
-    """The container gets only the device of the claim that it names, whatever becomes of the other."""
+    """In a pod with a used and an unused claim, the container gets only the device of the claim that it names."""
     unused = ns.create_claim(other_driver.device_class, name="unused")
     used = ns.create_claim(driver.device_class, name="used")
 
@@ -101,7 +101,7 @@ def test_use_by_an_init_container_alone_is_use(ns, driver, other_driver):
 
 @prepares_unused
 def test_idle_pod_that_came_first_prepares_for_a_later_user(ns, driver):
-    """The claim is prepared once, for the idle pod. It stays prepared for the user when the idle pod goes."""
+    """A claim that was prepared for a pod that does not use it stays prepared for a later pod that does."""
     claim = ns.create_claim(driver.device_class)
     idle = ns.run_pod("idle", [claim], USES_NOTHING)
     assert driver.history(claim).methods() == [PREPARE]

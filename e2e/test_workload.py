@@ -34,7 +34,7 @@ def run_bystander(ns):
 
 @pytest.mark.upstream("U123")
 def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(ns, driver):
-    """The claim is allocated with the first member and not before, and is reserved for the group and for no pod."""
+    """A PodGroup's named claim is allocated with the first member, and is reserved for the group and for no pod."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
     run_bystander(ns)
@@ -218,7 +218,7 @@ def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, clust
 
 @pytest.mark.disruptive
 def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver, cluster):
-    """While the gate is off, members run on or can be deleted, and the group keeps the claim. Then a new one joins."""
+    """While DRAWorkloadResourceClaims is off, members run on and the group keeps its claim. Then a new one joins."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
     staying, leaving = (ns.run_pod(name, [claim], group=group) for name in ("staying", "leaving"))
@@ -243,7 +243,7 @@ def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver,
 @pytest.mark.versions(since="1.37", of="control plane")
 @pytest.mark.upstream("U173", "U174")
 def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, template, group, cluster):
-    """While the gate is off, members run on or can be deleted, and the claim is unchanged. Then a new one shares it."""
+    """While DRAWorkloadResourceClaims is off, a group's generated claim is unchanged. Then a new member shares it."""
     staying, leaving = (ns.run_pod(name, [template], group=group) for name in ("staying", "leaving"))
     claim, containers = group.claim(template), staying.running_containers()
     status = claim.status()
@@ -299,7 +299,7 @@ def test_controller_manager_without_the_gate_generates_a_claim_for_each_member(n
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.37", of="control plane")
 def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster, words):
-    """From 1.37 it refuses to generate the group's claim and says why. The member runs once the gate is on."""
+    """From 1.37, a controller manager without DRAWorkloadResourceClaims makes no claim for a group, and says why."""
     with cluster.gate_off(GATE, ["kube-controller-manager"]):
         group = ns.create_group([template])
         pod = ns.create_pod("member", [template], group=group)

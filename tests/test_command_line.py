@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -134,10 +133,5 @@ def test_doctor_names_the_inotify_setting_that_is_too_low(tmp_path):
     assert [each.fix for each in machine.inotify(tmp_path)] == ["sudo sysctl fs.inotify.max_user_instances=512", None]
 
 
-@pytest.mark.parametrize(("words", "status", "complaint"), [("", 4, "add --lane"), ("--lane nope", 2, "unknown lane")])
-def test_plain_pytest_passes_nothing_without_a_cluster(words, status, complaint):
-    command = [sys.executable, "-m", "pytest", "e2e/test_gates_off.py", "-p", "no:cacheprovider", *words.split()]
-
-    ending = subprocess.run(command, cwd=data_root(), capture_output=True, text=True, timeout=60)
-
-    assert (ending.returncode, complaint in ending.stdout + ending.stderr) == (status, True)
+def test_version_is_printed(command):
+    assert command("--version") == (0, f"dra-conformance {version('dra-conformance')}\n")

@@ -79,6 +79,8 @@ def test_a_lane_that_demands_less_has_another_digest(load):
 
 
 def test_every_test_belongs_to_a_shipped_lane(catalogue):
-    clusters = [cluster for lane in shipped_lanes() for cluster in lane.file.clusters]
+    lanes = shipped_lanes()
 
-    assert [t.id for t in catalogue if not any(c.selects(t.area, t.traits, t.gates) for c in clusters)] == []
+    assert [
+        t.id for t in catalogue if not any(t.belongs_on(c, lane) for lane in lanes for c in lane.file.clusters)
+    ] == []

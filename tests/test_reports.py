@@ -17,7 +17,7 @@ from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
 from dra_conformance.results.known_bugs import known_bugs
 from dra_conformance.results.report import ClusterRecord, Program
-from samples import passing_report, saved, with_outcome
+from samples import passing_report, saved, with_known_bug, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
 
@@ -214,3 +214,29 @@ def test_bug_stands_under_the_version_of_its_own_component(command, catalogue, t
 
     assert "| Bug | 1.34.3 | 1.32.3 |" in printed
     assert f"({BUG.link}) |  | green |" in printed
+
+
+def test_one_cause_is_told_once_with_one_command(good):
+    report = good
+    for pod in ("first", "second", "user-3"):
+        report = with_outcome(
+            report, "failed", message=f"expected: pod {pod} is running, within 45 s\nseen: on dra-1-{pod}"
+        )
+    report = with_outcome(report, "failed", message="another device")
+
+    printed = terminal.summary(report, Path("out"))
+
+    reruns = [shlex.split(line)[5:] for line in printed.splitlines() if line.startswith("Rerun:")]
+    assert reruns == [[test.id for test in good.tests[:3]], [good.tests[3].id]]
+    assert (printed.count("is running"), "2 more ended the same way" in printed) == (1, True)
+
+
+def test_the_summary_names_known_bugs_and_folds_the_areas_in_which_nothing_ran(good):
+    report = with_known_bug(good)
+    for test in report.tests:
+        test.seconds *= test.area == "podresources"
+
+    lines = terminal.summary(report, Path("out")).strip().splitlines()
+
+    assert [line.split()[0] for line in lines] == ["podresources", "Nothing", "Known", "Reports:", "Verdict:"]
+    assert known_bugs()["cdi-ids-accumulate"].title in lines[2]

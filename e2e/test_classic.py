@@ -5,7 +5,7 @@ The scheduler never sees such a pod, so the controller manager tells the driver 
 
 import pytest
 
-from dra_conformance.testing import ALLOCATE, PREPARE
+from dra_conformance.testing import ALLOCATE, PREPARE, Container, until
 
 pytestmark = [pytest.mark.classic, pytest.mark.versions(until="1.31")]
 
@@ -134,3 +134,15 @@ def test_five_pods_bind_at_once_to_an_immediate_claim(ns, driver):
 
     assert {pod.wait_scheduled() for pod in pods} == {driver.node}
     claim.wait_reserved_for(*pods)
+
+
+@pytest.mark.known_bug("finished-pod-allocated-again")
+def test_claim_of_a_finished_pod_stays_deallocated(ns, driver):
+    """When the only pod of a claim has finished, the claim is deallocated, and is not allocated for that pod again."""
+    claim = ns.create_claim(driver.device_class)
+    ns.create_pod("brief", [claim], [Container("main", [claim], exits=0)]).wait_finished()
+    until("the claim to be deallocated", driver.calls, lambda calls: "Deallocate" in calls.methods())
+
+    ns.run_pod("later", only_on=driver.node)  # The controllers have this long to go back on it.
+
+    assert driver.calls().methods().count(ALLOCATE) == 1, "the claim of a finished pod was allocated again"

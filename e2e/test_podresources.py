@@ -241,6 +241,7 @@ def finished(ns, driver):
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("finished", [claim], [Container("main", [claim], exits=0)])
     pod.wait_finished()
+    claim.delete()  # Or a driver's controller would be asked to allocate it again.
     driver.wait_unprepared(claim)
     return pod
 

@@ -97,6 +97,7 @@ def test_failed_prepare_is_retried_unaided(ns, driver):
 
 @pytest.mark.slow
 @pytest.mark.upstream("U040")
+@pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
 def test_pod_succeeds_only_when_unprepare_has(ns, driver):
     """A failed unprepare is retried, and the pod's phase waits for it."""
     claim = ns.create_claim(driver.device_class)

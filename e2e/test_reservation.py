@@ -168,6 +168,7 @@ def test_reservation_of_a_predecessor_is_dropped(ns, driver):
     claim.wait_reserved_for(staying)
 
 
+@pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
 def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns, driver, other_driver):
     """A user's claim with a pod among its owners is not deleted when that pod finishes, as a generated one is."""
     owned, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
@@ -183,6 +184,7 @@ def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns, driver, other_driver)
 
 
 @pytest.mark.upstream("U021")
+@pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
 def test_last_pod_to_finish_frees_its_claims(ns, driver, other_driver):
     """When its only pod finishes, a named claim is unprepared and deallocated, and a generated one is deleted."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)

@@ -34,7 +34,7 @@ def changed(report, **fields):
 
 
 def test_a_pass_of_an_edited_lane_does_not_make_up_for_an_interrupted_run(judge, good):
-    unjudged = [changed(test, outcome="error") for test in good.tests]
+    unjudged = [changed(test, outcome="error") for test in good.tests if test.outcome == "passed"]
     interrupted = changed(good, tests=unjudged, problems=["interrupted"], verdict="inconclusive")
 
     assert judge(interrupted, changed(good, lane_sha256="edited"))[0] == 3

@@ -115,6 +115,7 @@ def test_pod_succeeds_only_when_unprepare_has(ns, driver):
 
 
 @pytest.mark.upstream("U038")
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 def test_force_deleted_pod_is_unprepared(ns, driver):
     """The kubelet unprepares the claim of a pod whose object was removed with no grace."""
     claim = ns.create_claim(driver.device_class)
@@ -124,9 +125,28 @@ def test_force_deleted_pod_is_unprepared(ns, driver):
     driver.wait_unprepared(claim)
 
 
+@pytest.mark.slow
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early")
+def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns, driver):
+    """A pod whose object was removed keeps its claim prepared for as long as its container runs."""
+    claim = ns.create_claim(driver.device_class)
+    over_a_minute = {"terminationGracePeriodSeconds": 70}
+    pod = ns.create_pod("user", [claim], [Container("main", [claim], lingers=True)], fields=over_a_minute)
+    pod.wait_running()
+    pod.delete(wait=False)
+    pod.wait_event("Killing")
+
+    pod.delete(force=True)
+    driver.wait_unprepared(claim, deadline=Deadline.KUBELET_RETRY)
+
+    (unprepare,) = (call for call in driver.history(claim) if call.method == UNPREPARE)
+    assert not unprepare.results[claim.uid].get("in_use"), "the claim was unprepared under a force-deleted pod"
+
+
 @since_1_31
 @pytest.mark.slow
 @pytest.mark.upstream("U041")
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
     """The kubelet repeats a failing unprepare until it succeeds, though neither pod nor claim exists any more."""
     claim = ns.create_claim(driver.device_class)
@@ -160,6 +180,7 @@ def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers, words):
 @since_1_31
 @pytest.mark.upstream("U039")
 @pytest.mark.known_bug("namesake-claim-confused")
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver, words):
     """A pod and claim with the names of force-deleted ones wait, with a warning, until the old one is unprepared."""
     old = ns.create_claim(driver.device_class)

@@ -45,6 +45,7 @@ def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(ns, driver,
 
 
 @pytest.mark.upstream("U045", "U046")
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 def test_kubelet_resumes_a_failed_unprepare(ns, driver, cluster):
     """After a restart, the kubelet unprepares for a pod that is being deleted, and for one that was force-deleted."""
     gentle, forced = (ns.create_claim(driver.device_class, name=name) for name in ("gentle", "forced"))

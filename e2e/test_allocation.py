@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import Container, DeviceSpec, Request, SemVer
+from dra_conformance.testing import Constraint, Container, DeviceSpec, Request, SemVer
 
 pytestmark = [pytest.mark.allocation, pytest.mark.versions(since="1.31")]
 
@@ -232,6 +232,16 @@ def test_constraint_needs_the_attribute_and_the_same_type(drivers, scheduler):
     scheduler.refuses(driver.request(count=2), constraints=[driver.constraint("numa")])
 
     assert scheduler.allocates(driver.request(), constraints=[driver.constraint("numa")]).device_names() == ["dev-2"]
+
+
+def test_constraint_in_another_domain_ignores_the_drivers_own_attribute(drivers, scheduler):
+    """Devices that agree in an attribute without a domain do not thereby agree in another domain's of that name."""
+    names = ["numa", "numa", "other.dra.test/numa", "other.dra.test/numa"]
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", {name: 0}) for n, name in enumerate(names)])
+
+    claim = scheduler.allocates(driver.request(count=2), constraints=[Constraint("other.dra.test/numa")])
+
+    assert claim.device_names() == ["dev-2", "dev-3"]
 
 
 def test_configuration_keeps_its_order_and_scope(ns, driver):

@@ -295,6 +295,30 @@ def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
     ns.create_claim(driver.request(count=1), name="one-more")
 
 
+def charged(ns, driver, request):
+    """What a new quota on the class counts for a claim that exists already."""
+    counter = f"{driver.name}.deviceclass.resource.k8s.io/devices"
+    ns.create_claim(request)
+    ns.set_quota({counter: 100})
+    return until("the quota to count the claim", ns.quota_used, lambda used: used[counter])[counter]
+
+
+def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns, drivers):
+    """A request for all devices is charged as 32, since the quota cannot know how many there are."""
+    driver = drivers.offer(0)
+
+    assert charged(ns, driver, driver.request(count=None)) == 32
+
+
+@has_alternatives
+def test_quota_counts_the_largest_alternative(ns, drivers):
+    """Of a request's alternatives only one is allocated, so the largest is charged, and not their sum."""
+    driver = drivers.offer(0)
+    choice = FirstAvailable("main", [driver.request(f"count-{count}", count) for count in (2, 4, 3)])
+
+    assert charged(ns, driver, choice) == 4
+
+
 @pytest.mark.upstream("U078")
 def test_policy_can_confine_a_plugin_to_its_own_node(ns, objects):
     """A pod's token names its node, so an admission policy can refuse it slices of other nodes and of all nodes."""

@@ -53,6 +53,19 @@ def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
     assert {seen.request: seen.device.name for seen in pod.seen()} == {"a": "shared", "b": "shared", "c": "plain"}
 
 
+@pytest.mark.versions(since="1.35", of="kubelet")
+def test_podresources_tells_the_shares_of_a_device_apart(ns, drivers, podresources):
+    """List and Get give each share of a device with the id that it has in the allocation."""
+    driver = drivers.start([shareable()])
+    claim = ns.create_claim(needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"))
+
+    pod = ns.run_pod("user", [claim])
+
+    shares = sorted(result["shareID"] for result in claim.results())
+    for entry in (podresources.listed(pod), podresources.get(pod)):
+        assert sorted(listed.share_id for listed in entry.containers["main"].dynamic) == shares
+
+
 def test_requests_of_one_claim_add_up(drivers, scheduler):
     """A claim cannot have two shares of 5Gi of a device of 8Gi, but it can have two of 4Gi."""
     driver = drivers.offer([shareable()])
@@ -83,6 +96,7 @@ def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
     claim = scheduler.allocates(needing(driver, "1", "a"), driver.request("b"), needing(driver, "2049Mi", "c"))
 
     assert consumed(claim) == ["1Gi", "2Gi", "3Gi"]
+    assert consumed(scheduler.allocates(needing(driver, "1Gi"))) == ["1Gi"], "a valid amount was rounded up"
 
 
 @pytest.mark.known_bug("capacity-of-the-wrong-device")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, Deadline, DeviceSpec
+from dra_conformance.testing import PREPARE, Container, Deadline, DeviceSpec, until
 
 pytestmark = [pytest.mark.health, pytest.mark.versions(since="1.34"), pytest.mark.gates(ResourceHealthStatus=True)]
 
@@ -15,9 +15,14 @@ def driver(drivers):
 
 
 @pytest.fixture
-def run_healthy(ns, cluster):
-    """Runs a pod whose status shows its device as healthy, with the kind of claim for which this kubelet can."""
-    create = ns.create_template if cluster.has_known_bug("no-health-for-named-claims") else ns.create_claim
+def create(ns, cluster):
+    """Makes the kind of claim for which this kubelet can show health."""
+    return ns.create_template if cluster.has_known_bug("no-health-for-named-claims") else ns.create_claim
+
+
+@pytest.fixture
+def run_healthy(ns, create):
+    """Runs a pod whose status shows its device as healthy."""
 
     def run(driver, name="user"):
         pod = ns.create_pod(name, [create(driver.device_class, name=name)])
@@ -62,6 +67,19 @@ def test_health_is_shown_for_a_named_claim(ns, driver, run_healthy):
     run_healthy(driver)  # So the kubelet has had the report.
 
     pod.wait_health("Unhealthy", hurry=True, deadline=Deadline.GLANCE)
+
+
+@pytest.mark.known_bug("health-ignores-the-request")
+def test_container_that_names_one_request_shows_the_health_of_its_device_only(ns, driver, create):
+    """The status of a container has the device of the request that it names, and not the rest of the claim."""
+    claim = create(driver.request("mine"), driver.request("other"))
+    pod = ns.run_pod("user", [claim], [Container("main", [claim.only("mine")])])
+    (mine,) = pod.seen()
+
+    driver.report_health(mine.device, "Unhealthy")
+
+    shown = until("the report to show", pod.health, lambda h: h.get(mine.cdi_id, {}).get("health") == "Unhealthy")
+    assert list(shown) == [mine.cdi_id], "a container shows the health of a device that it does not have"
 
 
 @pytest.mark.upstream("U117")
@@ -123,6 +141,16 @@ def test_drivers_message_reaches_the_status(driver, run_healthy):
     for message in ("too hot", "cooling down"):
         driver.report_health(*pod.devices(), "Unhealthy", message)
         pod.wait_health("Unhealthy", message)
+
+
+@pytest.mark.gates(ResourceHealthStatusMessage=True)
+def test_message_is_cut_only_past_its_limit(driver, run_healthy):
+    """A health message of 1024 characters is shown whole. A longer one is cut to that length, and ends in dots."""
+    pod = run_healthy(driver)
+
+    for sent, shown in (("a" * 1024, "a" * 1024), ("b" * 1025, "b" * 1021 + "...")):
+        driver.report_health(*pod.devices(), "Unhealthy", sent)
+        pod.wait_health("Unhealthy", shown)
 
 
 @since_1_35

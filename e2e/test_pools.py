@@ -163,3 +163,18 @@ def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers
     )
     for claim in ns.claims():
         claim.wait_allocated()
+
+
+@pytest.mark.hazardous
+@pytest.mark.versions(since="1.35", of="control plane")
+def test_pool_that_names_a_device_twice_is_not_used(drivers, scheduler, words):
+    """No device is allocated from a pool in which two slices have the same name for one, until that is mended."""
+    driver = drivers.offer(0)
+    pool = Pool("twice", driver.node, slices=2)
+    _, repeat = (driver.pools.publish(["twin"], pool) for _ in range(2))
+
+    waiting = scheduler.holds_back(driver.device_class, because=words.pool_invalid)
+
+    repeat.delete()
+    driver.pools.publish(["other"], pool)
+    scheduler.pod_of(waiting).wait_scheduled()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import Container, DeviceSpec, FirstAvailable
+from dra_conformance.testing import Container, DeviceSpec, FirstAvailable, Pool
 
 pytestmark = [pytest.mark.prioritized_list, pytest.mark.gates(DRAPrioritizedList=True)]
 
@@ -51,6 +51,43 @@ def test_constraint_can_rule_out_an_alternative(drivers, scheduler):
     claim = scheduler.allocates(nic, FirstAvailable("gpu", [large, small]), constraints=[driver.constraint("numa")])
 
     assert claim.device_names() == ["nic", "small"]
+
+
+@pytest.mark.parametrize(
+    ("named", "chosen"), [("gpu", "near"), ("gpu/far", "near"), ("gpu/near", "far")], ids=["both", "first", "second"]
+)
+def test_constraint_binds_the_alternatives_that_it_names(drivers, scheduler, named, chosen):
+    """A constraint that names a request binds all its alternatives. One that names an alternative binds only that."""
+    kinds = {"nic": 1, "far": 0, "near": 1}
+    driver = drivers.offer([DeviceSpec(kind, {"kind": kind, "numa": numa}) for kind, numa in kinds.items()])
+    nic, far, near = (driver.request(kind, selectors=[f'{driver.attribute("kind")} == "{kind}"']) for kind in kinds)
+    constraint = driver.constraint("numa", ["nic", named])
+
+    claim = scheduler.allocates(nic, FirstAvailable("gpu", [far, near]), constraints=[constraint])
+
+    assert claim.device_names() == [chosen, "nic"]
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.versions(since="1.35", of="control plane")
+def test_pod_goes_where_its_requests_together_get_the_best_alternatives(drivers, scheduler, cluster):
+    """A pod goes to the node where six requests get their first choice, not to the one where the last does."""
+    driver, nodes = drivers.offer(0), cluster.nodes[:2]
+    for side, node in enumerate(nodes):
+        driver.pools.publish([DeviceSpec(f"dev-{n}", {"side": side}) for n in range(7)], Pool(f"side-{side}", node))
+    scheduler.refuses(driver.request(count=8))  # So it has seen both nodes' devices.
+
+    def preferring(side, name):
+        # With so long a way from first to last, no other score of the scheduler outweighs this one.
+        best = driver.request("best", selectors=[f"{driver.attribute('side')} == {side}"])
+        between = [driver.request(f"none-{n}", selectors=["false"]) for n in range(6)]
+        return FirstAvailable(name, [best, *between, driver.request("any")])
+
+    for side, node in enumerate(nodes):
+        claim = scheduler.allocates(*(preferring(side, f"most-{n}") for n in range(6)), preferring(1 - side, "last"))
+
+        assert scheduler.pod_of(claim).node == node
+        scheduler.release(claim)
 
 
 @pytest.mark.upstream("U087")

@@ -115,6 +115,19 @@ def test_allocated_claim_is_never_without_its_protection(drivers, scheduler):
 
 
 @structured
+def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers):
+    """A claim that is allocated but reserved for nobody, as a failed binding leaves it, goes when it is deleted."""
+    driver = drivers.offer()
+    claim = ns.create_claim(driver.device_class)
+    claim.edit_metadata(finalizers=[PROTECTION])
+    claim.allocate(driver.device())
+
+    claim.delete()
+
+    claim.wait_gone()
+
+
+@structured
 def test_finalizer_of_someone_else_is_left_alone(ns, drivers):
     """A claim keeps another controller's finalizer while it is allocated, and when it is deallocated."""
     claim = ns.create_claim(drivers.offer().device_class)

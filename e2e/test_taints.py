@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, DeviceSpec, comes_true, throughout, until
+from dra_conformance.testing import UNPREPARE, DeviceSpec, Pool, comes_true, throughout, until
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -37,6 +37,10 @@ def tolerating(driver, name="tainted", **toleration):
 
 def for_seconds(seconds):
     return {"key": KEY, "effect": "NoExecute", "tolerationSeconds": seconds}
+
+
+def two_hours_ago():
+    return (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def assert_evicted(pod):
@@ -154,10 +158,38 @@ def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting):
     """For a taint that was added two hours ago, a toleration of one hour has run out, and one of three has not."""
     taint, expired, patient = tainting(*([for_seconds(hours * 3600)] for hours in (1, 3)))
 
-    taint(timeAdded=(datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    taint(timeAdded=two_hours_ago())
 
     expired.wait_gone()
     assert not patient.is_leaving()
+
+
+@tolerations_reach_the_controller
+def test_shortest_toleration_of_a_request_decides(tainting):
+    """Of two timed tolerations that match a taint, the shorter ends the pod, whichever is written first."""
+    short, long = for_seconds(3600), for_seconds(3 * 3600)
+    taint, *pods = tainting([short, long], [long, short])
+
+    taint(timeAdded=two_hours_ago())
+
+    for pod in pods:
+        pod.wait_gone()
+
+
+@tolerations_reach_the_controller
+@pytest.mark.parametrize("hours", [(1, 3), (3, 1)], ids=["first", "last"])
+def test_pod_is_evicted_when_the_toleration_of_any_claim_runs_out(ns, drivers, hours):
+    """A pod with two tainted claims is evicted when one's toleration has run out, though the other's has not."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish(["a", "b"])
+    claims = [ns.create_claim(driver.request(tolerations=[for_seconds(n * 3600)]), name=f"hours-{n}") for n in hours]
+    pod = ns.create_parked_pod("user", claims)
+    pod.wait_scheduled()
+
+    taints = [{"key": KEY, "effect": "NoExecute", "timeAdded": two_hours_ago()}]
+    published.change([DeviceSpec(name, fields={"taints": taints}) for name in "ab"])
+
+    pod.wait_gone()
 
 
 @tolerations_reach_the_controller
@@ -212,6 +244,21 @@ def test_rule_evicts_only_with_no_execute(ns, driver, rules):
 
     evicted.wait_gone()
     assert not spared.is_leaving()
+
+
+@wherever_rules_are_on
+@pytest.mark.hazardous
+def test_rule_spares_a_device_of_the_same_name_in_another_pool(drivers, scheduler, rules):
+    """A NoExecute rule that names a pool evicts no pod whose device is in another."""
+    driver = drivers.offer(0)
+    for pool in ("left", "right"):
+        driver.pools.publish(["twin"], Pool(pool, driver.node))
+    hit, spared = (scheduler.allocates(driver.device_class) for _ in range(2))
+
+    driver.pools.taint(*hit.devices(), "NoExecute")
+
+    scheduler.pod_of(hit).wait_gone()
+    throughout("the other pool's pod to stay", lambda: not scheduler.pod_of(spared).is_leaving(), seconds=2)
 
 
 @in_a_group

@@ -62,6 +62,17 @@ def test_template_yields_one_claim_for_the_whole_group(ns, template, group):
     assert [pod.devices() for pod in members] == [claim.devices()] * 2
 
 
+def test_groups_claim_has_the_templates_labels_and_annotations(ns, drivers):
+    """What a template gives for the metadata of its claims is copied into a PodGroup's claim, as into a pod's."""
+    given = {"labels": {"dra.test/team": "blue"}, "annotations": {"dra.test/note": "kept"}}
+    template = ns.create_template(drivers.offer(0).device_class, **given)
+
+    metadata = ns.create_group([template]).claim(template).get()["metadata"]
+
+    for field, entries in given.items():
+        assert entries.items() <= metadata.get(field, {}).items(), f"the group's claim lacks the template's {field}"
+
+
 @pytest.mark.slow
 @pytest.mark.alone
 def test_group_may_have_more_members_than_reservations_could_list(ns, driver, template, group):

@@ -15,10 +15,10 @@ _PLANS = {
     "quick": [User.without_the_right_to_docker, User.on_docker],
     "all": [
         User.without_the_right_to_docker,
-        User.whole_lane_on_docker,
-        User.on_an_existing_cluster,
         User.on_podman,
         User.upgrade_from_a_mirror,
+        User.whole_lane_on_docker,
+        User.on_an_existing_cluster,
     ],
 }
 

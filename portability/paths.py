@@ -90,6 +90,7 @@ class User:
     def on_podman(self) -> str:
         """Through its service, as with `podman machine`: on cgroup v1, a rootless one cannot run kind."""
         settings = '[containers]\ndefault_ulimits = []\n[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
+        settings += '[network]\nfirewall_driver = "iptables"\n'  # The same as Docker's, whose rules it must get past.
         (self._machine.root / "etc/containers/containers.conf").write_text(settings)
         plain = '[[registry]]\nlocation = "localhost:5000"\ninsecure = true\n'
         (self._machine.root / "etc/containers/registries.conf").write_text(plain)

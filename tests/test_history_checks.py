@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,7 +31,10 @@ DEVICE = ("d", "pool", "dev-0")
 
 def claim(uid, *consumers, deleted=False, **result):
     results = [{"driver": "d", "pool": "p", "device": "whole"} | result]
-    status = {"allocation": {"devices": {"results": results}}, "reservedFor": [{"name": name} for name in consumers]}
+    status = {
+        "allocation": {"devices": {"results": results}},
+        "reservedFor": [{"name": n, "uid": n} for n in consumers],
+    }
     return Revision(f"claim {uid}", uid, [], {}, status, deleted)
 
 
@@ -47,7 +52,7 @@ SLICE = {
 
 BAD = {
     checks.nothing_is_overdrawn: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
-    checks.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 5),
+    checks.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 6),
     checks.no_device_is_allocated_twice: history(*LIFE, holdings=[Holding("a", DEVICE), Holding("b", DEVICE)]),
     checks.no_device_is_prepared_for_two_claims: history(*LIFE, prepare(1.2, "b"), unprepare(3, "b")),
     checks.no_unprepare_under_a_running_container: history(prepare(1, "a"), unprepare(2, "a", in_use=True)),
@@ -111,6 +116,14 @@ def test_many_changes_are_no_unrest_unless_they_repeat():
     visits = [each for number in range(20) for each in (claim("a", "p"), claim("a", "p", f"visitor-{number}"))]
 
     assert checks.judge(history(*LIFE, claims=visits)).broken == []
+
+
+@pytest.mark.parametrize(("pods", "restless"), [("abcdefgh", False), ("aaaaaaaa", True), ("abababab" * 2, True)])
+def test_a_claim_may_be_allocated_again_and_again_only_for_new_pods(pods, restless):
+    free = replace(claim("a"), status={}, finalizers=[])
+    turns = [each for pod in pods for each in (replace(free, finalizers=["f"]), claim("a", pod), free)]
+
+    assert bool(checks.judge(history(*LIFE, claims=turns)).broken) == restless
 
 
 def test_a_crash_shows_its_panic_and_no_slow_machine_explains_it():

@@ -96,7 +96,7 @@ def test_finished_pod_is_released(ns, driver, status, phase):
     finished.wait_finished(phase)
 
     assert finished.devices() == claim.devices()
-    until("the pod to be released", claim.revisions, lambda states: ["running"] in after_both(states))
+    until("the pod to be released", lambda: after_both(claim.revisions()), lambda states: ["running"] in states)
     ns.run_pod("later", only_on=driver.node)  # The controller has this long to go back on it.
     assert driver.history(claim).methods() == [PREPARE]
     states = after_both(claim.revisions())

@@ -69,6 +69,16 @@ def test_each_check_alone_catches_its_bad_history(check):
     assert len(checks.judge(BAD[check]).broken) == 1
 
 
+@pytest.mark.parametrize("start", range(3))
+@pytest.mark.parametrize("length", range(17, 20))
+def test_loop_is_told_the_same_wherever_it_began_and_was_cut_off(start, length):
+    loop = [claim("a", "p"), claim("a"), replace(claim("a"), status={})] * 8
+
+    (finding,) = checks.objects_come_to_rest(history(claims=[claim("a", "p"), *loop[start : start + length]]))
+
+    assert finding.endswith("between not allocated and reserved for nothing and reserved for p")
+
+
 def test_a_good_history_is_good():
     calls = (prepare(0, "b", error="not yet"), prepare(0.1, "a"), *LIFE, prepare(3, "b"), unprepare(4, "b"))
     good = history(*calls, holdings=[Holding("b", DEVICE)], sightings=[Sighting("p/c", "d", "a")])

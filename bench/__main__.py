@@ -42,7 +42,9 @@ def lane(options: Options) -> Iterator[str]:
 def upstream(options: Options) -> Iterator[str]:
     """The behaviours of upstream's default specs, on three nodes"""
     tests = [test for test in suite.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
-    paths = [str(data_root() / test.id) for test in tests]
+    three_nodes = load_lane(_THREE_NODES)
+    (cluster,) = three_nodes.file.clusters
+    paths = [str(data_root() / test.id) for test in tests if test.belongs_on(cluster, three_nodes)]
     return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", choice=suite.Choice(paths)))
 
 

@@ -32,7 +32,7 @@ CAUGHT_BY = [
     ("unprepare-needs-record", "unprepare_of_an_unknown_claim_succeeds", "cannot unprepare claim unknown"),
     ("ignores-uid", "claim_with_the_wrong_uid_is_refused", "was prepared under another UID"),
     ("ignores-inventory", "device_that_the_driver_does_not_have_is_refused", "never published"),
-    ("wrong-device", "reply_matches_the_allocation", "name='other'"),
+    ("wrong-device", "reply_matches_the_allocation", "device `other` of pool"),
     ("malformed-cdi-id", "cdi_ids_are_well_formed", "are not fully qualified"),
     ("unresolvable-cdi-id", "cdi_ids_resolve", "-missing"),
     ("racy", "concurrent_calls_are_safe", "concurrent prepares gave different replies"),

@@ -153,8 +153,8 @@ def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
     pod = ns.run_pod("user", [claim])
 
     with driver.failing(UNPREPARE):
-        pod.delete(force=True)
         claim.delete()
+        pod.delete(force=True)
         claim.wait_gone()
         driver.wait_call(UNPREPARE, claim, count=2)
 

@@ -5,7 +5,7 @@ Other tests' objects would also wake a waiting pod, so the tests of what wakes i
 
 import pytest
 
-from dra_conformance.testing import Container, DeviceClass, DeviceSpec, Pool, until
+from dra_conformance.testing import Container, DeviceClass, DeviceSpec, Pool, comes_true, until
 
 pytestmark = pytest.mark.scheduling
 
@@ -115,7 +115,8 @@ def test_allocated_claim_is_never_without_its_protection(drivers, scheduler):
 
 
 @structured
-def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers):
+@pytest.mark.known_bug("controller-ignores-claims")
+def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers, scheduler):
     """A claim that is allocated but reserved for nobody, as a failed binding leaves it, goes when it is deleted."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
@@ -123,8 +124,10 @@ def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers):
     claim.allocate(driver.device())
 
     claim.delete()
+    scheduler.release(scheduler.allocates(driver.device_class))
 
-    claim.wait_gone()
+    gone = comes_true(lambda: claim.uid not in {each.uid for each in ns.claims()})
+    assert gone, "the controller deallocates other claims, but keeps a deleted one that nothing uses"
 
 
 @structured

@@ -143,8 +143,8 @@ def test_prescheduled_pod_gets_its_device_after_a_step(ns, driver, trip):
 
         assert pod.devices() == {driver.device()}, step
 
-        pod.delete()
         claim.delete()
+        pod.delete()
         claim.wait_gone()
         pod, claim = stuck_pod(step.number)
 

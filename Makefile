@@ -1,13 +1,15 @@
 # make install                                             put the dra-conformance command into .venv/bin
 # make e2e [LANE=name] [KUBERNETES=1.33.4] [ARGS="..."]    set up everything and run a lane
 # make gate [KUBERNETES=1.33.4] [ARGS="..."]               run every release lane that applies, for one verdict
+# make explore [KUBERNETES=1.33.4] [ARGS="..."]            look for bugs that no test knows of
 # make test                                                set up everything and run the project's own tests
 # make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
 # make defects                                             show that the driver lane catches each defect of a driver
 # make faults                                              interrupt and break real runs, and see that each ends well
 # make habits                                              use plain pytest on a real cluster, as its users do
+# make inside                                              run a Job, and --kubeconfig, on a cluster of plain kubeadm
 # make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
-# make bench [ARGS="lane upstream kept growth"]            measure time, processor and memory
+# make bench [ARGS="lane driver explore ..."]              measure time, processor and memory
 # make lint                                                ruff and mypy
 # make docs                                                write the catalogue, the coverage and the schema anew
 # make lock                                                pin what is downloaded anew (needs uv)
@@ -30,7 +32,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate test teeth defects faults habits portability bench lint docs lock
+.PHONY: install e2e gate explore test teeth defects faults habits inside portability bench lint docs lock
 
 install: $(INSTALLED)
 
@@ -40,8 +42,11 @@ e2e: $(INSTALLED)
 gate: $(INSTALLED)
 	@exec $(BIN)/dra-conformance gate --run $(VERSION_ARGUMENT) $(ARGS)
 
+explore: $(INSTALLED)
+	@exec $(BIN)/dra-conformance explore $(VERSION_ARGUMENT) $(ARGS)
+
 test: $(INSTALLED)
-	$(BIN)/pytest --quiet tests --ignore=tests/on_clusters $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 tests --ignore=tests/on_clusters $(ARGS)
 
 # A run that fails still leaves its report, and the table says so.
 teeth: $(INSTALLED)
@@ -59,6 +64,9 @@ faults: $(INSTALLED)
 
 habits: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_pytest.py $(ARGS)
+
+inside: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/on_clusters/test_inside.py $(ARGS)
 
 portability: $(INSTALLED)
 	@exec $(BIN)/python -m portability $(ARGS)

@@ -1,16 +1,18 @@
 """Measure the suite. Use an otherwise idle machine whose caches are warm."""
 
 import argparse
+import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
 from bench import scale
 from bench.meter import Meter
+from dra_conformance import cli
 from dra_conformance.base.errors import Exit, HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
 from dra_conformance.cluster.provider import Provider
@@ -86,6 +88,24 @@ def growth(options: Options) -> Iterator[str]:
     )
 
 
+def driver(options: Options) -> Iterator[str]:
+    """The driver lane, with the test driver"""
+    return _by_stage(replace(options, lane="driver", artifacts=_ARTIFACTS / "driver"))
+
+
+def explore(options: Options) -> Iterator[str]:
+    """Three minutes of exploring"""
+    folder = _ARTIFACTS / "explore"
+    with redirect_stdout(sys.stderr):
+        cli.main(
+            ["explore", *replace(options, lane="").as_arguments(), "--minutes=3", "--seed=1", f"--artifacts={folder}"]
+        )
+    found = json.loads((folder / "explore.json").read_bytes())
+    if found["problem"]:
+        raise HarnessError(found["problem"])
+    yield f"Claims judged in a minute: {found['claims_per_minute']}"
+
+
 def _by_stage(options: Options) -> Iterator[str]:
     with Meter().running() as meter, redirect_stdout(sys.stderr):
         report = (run := Run(options)).execute()
@@ -105,7 +125,7 @@ def _by_stage(options: Options) -> Iterator[str]:
 
 
 def main() -> int:
-    benchmarks: dict[str, Callable[[Options], Iterator[str]]] = {f.__name__: f for f in (lane, upstream, kept, growth)}
+    benchmarks = {each.__name__: each for each in (lane, upstream, kept, growth, driver, explore)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     parser.add_argument("names", metavar="NAME", nargs="*", help=f"any of {', '.join(benchmarks)} (default: all)")
     add_build_options(parser.add_argument)

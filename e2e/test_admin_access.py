@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import ApiError
+from dra_conformance.testing import ApiError, DeviceSpec
 
 pytestmark = [pytest.mark.admin_access, pytest.mark.gates(DRAAdminAccess=True)]
 
@@ -64,3 +64,49 @@ def test_admin_request_for_two_gets_two_different_devices(ns, drivers, scheduler
 
     assert claim.device_names() == ["dev-0", "dev-1"], "an admin request got the same device twice"
     scheduler.refuses(driver.request(count=3, adminAccess=True))
+
+
+@pytest.mark.gates(DRAPartitionableDevices=True)
+@pytest.mark.known_bug("admin-access-needs-counters")
+def test_admin_access_needs_nothing_of_a_counter(ns, drivers, scheduler):
+    """A partition whose holder has used up its counter is still allocated for admin access."""
+    driver = drivers.offer(0)
+    draws = [{"counterSet": "shared", "counters": {"slots": {"value": "1"}}}]
+    driver.pools.publish([DeviceSpec("part", fields={"consumesCounters": draws})], counters={"slots": "1"})
+    ns.allow_admin_access()
+    scheduler.allocates(driver.request(adminAccess=True))
+    holder = scheduler.allocates(driver.device_class)
+
+    admin, refusal = scheduler.answers(driver.request(adminAccess=True))
+
+    assert not refusal, f"admin access was refused once the counter was used up: {refusal}"
+    assert admin.devices() == holder.devices()
+
+
+@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.known_bug("admin-access-needs-capacity")
+def test_admin_access_needs_nothing_of_a_capacity(ns, drivers, scheduler):
+    """A shareable device whose holder has all of its capacity is still allocated for admin access."""
+    driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity={"slots": "1"})])
+    ns.allow_admin_access()
+    scheduler.allocates(driver.request(adminAccess=True))
+    holder = scheduler.allocates(driver.device_class)
+
+    admin, refusal = scheduler.answers(driver.request(adminAccess=True))
+
+    assert not refusal, f"admin access was refused once the capacity was used up: {refusal}"
+    assert admin.devices() == holder.devices()
+
+
+@pytest.mark.known_bug("admin-claim-blocks-the-next")
+def test_admin_access_leaves_the_device_free_for_the_pods_next_claim(ns, drivers, scheduler):
+    """A pod that lists a claim for admin access and then an ordinary one gets the only device for both."""
+    driver = drivers.offer(1)
+    ns.allow_admin_access()
+    admin = ns.create_claim(driver.request(adminAccess=True), name="admin")
+    ordinary = ns.create_claim(driver.device_class, name="ordinary")
+
+    refusal = scheduler.decides_on([admin, ordinary])
+
+    assert not refusal, f"admin access took the device from the pod's next claim: {refusal}"
+    assert admin.devices() == ordinary.devices()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import Constraint, Container, DeviceSpec, Request, SemVer
+from dra_conformance.testing import Constraint, Container, DeviceSpec, Request, SemVer, comes_true, until
 
 pytestmark = [pytest.mark.allocation, pytest.mark.versions(since="1.31")]
 
@@ -62,6 +62,17 @@ def test_selector_compares_capacities_as_quantities(drivers, scheduler):
     enough = f'device.capacity["{driver.name}"].memory.compareTo(quantity("1Gi")) >= 0'
 
     assert all_matching(scheduler, driver, enough).device_names() == ["dev-1", "dev-2"]
+
+
+@pytest.mark.known_bug("arithmetic-changes-a-large-capacity")
+def test_arithmetic_in_a_selector_leaves_the_capacity_as_it_is(drivers, scheduler):
+    """A selector that subtracts from a capacity finds it unchanged afterwards, be it 2Gi or 2Pi."""
+    driver = drivers.offer([DeviceSpec(unit.lower(), capacity={"memory": f"2{unit}"}) for unit in ("Gi", "Pi")])
+    selector = 'X.sub(X).isLessThan(quantity("1")) && X.isGreaterThan(quantity("1"))'
+
+    claim = all_matching(scheduler, driver, selector.replace("X", f'device.capacity["{driver.name}"].memory'))
+
+    assert claim.device_names() == ["gi", "pi"], f"after a subtraction, only {claim.device_names()} had its capacity"
 
 
 def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers, scheduler):
@@ -283,3 +294,48 @@ def test_allocation_keeps_the_configuration_that_its_class_had(drivers, schedule
 
     editions = [claim.status()["allocation"]["devices"]["config"][0]["opaque"]["parameters"] for claim in (old, new)]
     assert editions == [{"edition": 1}, {"edition": 2}]
+
+
+@pytest.mark.known_bug("configuration-repeated-per-request")
+def test_configuration_for_several_requests_is_recorded_once(drivers, scheduler):
+    """An entry of a claim's configuration stands once in the allocation, however many requests it names."""
+    driver = drivers.offer(3)
+
+    claim = scheduler.allocates(*map(driver.request, "abc"), config=[driver.config({"n": 1}, ["a", "b"])])
+
+    scopes = [entry["requests"] for entry in claim.status()["allocation"]["devices"]["config"]]
+    assert scopes == [["a", "b"]], f"one entry of the configuration was recorded as {scopes}"
+
+
+@pytest.mark.hazardous
+@pytest.mark.known_bug("huge-version-stops-selectors")
+def test_version_past_64_bits_leaves_other_devices_usable(drivers, scheduler, objects, words):
+    """A device with a huge number in a version is invalid, or else is no obstacle to a claim for the next device."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish(having("x", SemVer("1.0.0")))
+
+    with objects.unless_invalid():
+        published.change(having("x", SemVer(f"{2**64}.0.0"), None))
+        pod = scheduler.pod_of(scheduler.submit(driver.request(selectors=[f"!has({driver.attribute('x')})"])))
+        until("an answer", lambda: pod.is_scheduled() or words.selector_failed in pod.scheduling_refusal())
+
+        assert pod.is_scheduled(), f"one device's version stopped allocation: {pod.scheduling_refusal()}"
+
+
+@pytest.mark.hazardous
+@pytest.mark.disruptive
+@pytest.mark.known_bug("sum-of-counts-crashes-the-scheduler")
+def test_counts_that_add_up_past_64_bits_are_too_many(drivers, scheduler, cluster, words):
+    """The pod of a claim with huge counts is told of the limit, as with any that pass it. The scheduler stays up."""
+    driver = drivers.offer(1)
+    scheduler.refuses(*(driver.request(name, count=17) for name in "ab"), because=words.too_many_devices)
+
+    pod = scheduler.pod_of(scheduler.submit(*(driver.request(name, count=2**62) for name in "ab")))
+    try:
+        told = comes_true(lambda: words.too_many_devices in pod.scheduling_refusal())
+    finally:
+        with cluster.stopped("kube-scheduler"):  # One that has crashed would else come back ever more slowly.
+            pod.delete()
+
+    scheduler.allocates(driver.device_class)
+    assert told, "the pod with huge counts was not told of the limit"

@@ -26,6 +26,21 @@ def labelled(api, path, value):
     ]
 
 
+def taint_rule(objects, version):
+    spec = {"deviceSelector": {"driver": objects.driver}, "taint": {"key": "dra.test/taint", "effect": "NoSchedule"}}
+    identity = {"apiVersion": f"resource.k8s.io/{version}", "kind": "DeviceTaintRule"}
+    return identity | {"metadata": {"name": f"rule.{objects.driver}"}, "spec": spec}
+
+
+has_rules = pytest.mark.gates(DRADeviceTaints=True, DRADeviceTaintRules=True)
+RULES_WITH_STATUS = {
+    "v1alpha3": [has_rules, pytest.mark.versions(until="1.35")],
+    # The scheduler of 1.36.2 crashes if any slice or class changes while a rule exists.
+    "v1beta2": [has_rules, pytest.mark.versions(since="1.36", until="1.36"), pytest.mark.hazardous],
+    "v1": [has_rules, pytest.mark.versions(since="1.37"), pytest.mark.upstream("U005")],
+}
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -37,6 +52,15 @@ def labelled(api, path, value):
             "ResourcePoolStatusRequest",
             lambda _, drivers: drivers.offer(0).pools.status_request(),
             marks=[pytest.mark.upstream("U006"), pytest.mark.gates(DRAResourcePoolStatus=True)],
+        ),
+        case(
+            "DeviceTaintRule",
+            lambda objects, _: taint_rule(objects, "v1alpha3"),
+            marks=[pytest.mark.gates(DRADeviceTaints=True), pytest.mark.versions(until="1.34")],
+        ),
+        *(
+            case(f"DeviceTaintRule-{version}", lambda objects, _, v=version: taint_rule(objects, v), marks=marks)
+            for version, marks in RULES_WITH_STATUS.items()
         ),
     ],
 )
@@ -59,6 +83,34 @@ def test_object_supports_every_verb(objects, drivers, make):
 
     api.delete(path)
     assert (api.find(path), labelled(api, path, value)) == (None, [])
+
+
+@pytest.mark.parametrize("version", [case(each, each, marks=marks) for each, marks in RULES_WITH_STATUS.items()])
+def test_status_of_a_taint_rule_takes_every_patch(objects, version):
+    """A rule's conditions can be written through `status` in every way, and not past it. Its spec is not touched."""
+    api, body = objects.api, taint_rule(objects, version)
+    path = objects.create(body)
+    spec = api.get(path)["spec"]
+    rest = {"status": "True", "reason": "Test", "message": "", "lastTransitionTime": "2025-01-01T00:00:00Z"}
+    past, one, two, three, four, five = ({"type": f"dra.test/{name}", **rest} for name in "xabcde")
+
+    def written():
+        conditions = api.get(path).get("status", {}).get("conditions", [])
+        return sorted(each["type"][-1] for each in conditions if each["type"].startswith("dra.test/"))
+
+    api.patch(path, {"status": {"conditions": [past]}})
+    assert written() == []
+    api.update(f"{path}/status", lambda stored: stored.update(status={"conditions": [one]}))
+    assert written() == ["a"]
+
+    api.patch(f"{path}/status", {"spec": {"taint": {"value": "changed"}}, "status": {"conditions": [two]}})
+    api.patch(f"{path}/status", {"status": {"conditions": [three]}}, "strategic")
+    api.patch(f"{path}/status", [{"op": "add", "path": "/status/conditions/-", "value": four}], "json")
+    identity = {key: body[key] for key in ("apiVersion", "kind", "metadata")}
+    api.patch(f"{path}/status", identity | {"status": {"conditions": [five]}}, "apply")
+
+    assert (written(), api.get(path)["spec"]) == (list("bcde"), spec)
+    api.delete(path)
 
 
 @pytest.mark.upstream("U002")

@@ -56,3 +56,22 @@ def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
 
     terms = claim.status()["allocation"].get("nodeSelector", {}).get("nodeSelectorTerms", [])
     assert [term["matchFields"][0]["values"] for term in terms] == [[scheduler.pod_of(claim).node]]
+
+
+@pytest.mark.slow
+@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.known_bug("one-share-ready-for-all")
+def test_each_share_of_a_device_must_become_ready(drivers, scheduler, cluster):
+    """A pod with two shares of a device is bound only when the status of each has the binding conditions."""
+    driver = drivers.offer([DeviceSpec("fabric", fields=FABRIC.fields | {"allowMultipleAllocations": True})])
+    claim = scheduler.submit(*map(driver.request, "ab"))
+    claim.wait_allocated()
+    pod, (first, second) = scheduler.pod_of(claim), (result["shareID"] for result in claim.results())
+
+    claim.report(driver.device(), true=[ATTACHED, POWERED], shareID=first)
+    waits = SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS + 2
+    throughout("no binding while only one share is ready", lambda: not pod.is_scheduled(), seconds=waits)
+
+    (ready,) = claim.status()["devices"]
+    cluster.api.patch(f"{claim.path}/status", {"status": {"devices": [ready, ready | {"shareID": second}]}})
+    pod.wait_scheduled()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import DeviceSpec
+from dra_conformance.testing import DeviceSpec, comes_true
 
 pytestmark = [pytest.mark.capacity, pytest.mark.gates(DRAConsumableCapacity=True)]
 
@@ -116,6 +116,24 @@ def test_amount_selects_among_unshared_devices(drivers, scheduler):
     scheduler.refuses(needing(driver, "3Gi"))
 
 
+@pytest.mark.hazardous
+@pytest.mark.disruptive
+@pytest.mark.known_bug("capacity-of-the-wrong-device")
+def test_request_may_take_more_devices_than_one_slice_has(drivers, scheduler, cluster):
+    """A request for two devices gets one from each of two slices. The scheduler stays up."""
+    driver = drivers.offer(1)
+    driver.pools.publish(["extra"])
+
+    pod = scheduler.pod_of(scheduler.submit(driver.request(count=2)))
+    try:
+        scheduled = comes_true(pod.is_scheduled)
+    finally:
+        with cluster.stopped("kube-scheduler"):  # One that has crashed would else come back ever more slowly.
+            pod.delete()
+
+    assert scheduled, "the pod that asks for a device of each slice was not scheduled"
+
+
 def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
     """Under distinctAttribute, two requests get shares of different devices, though the first has room for both."""
     driver = drivers.offer([shareable(f"dev-{number}", {"card": number}) for number in range(2)])
@@ -134,3 +152,140 @@ def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers, sche
     claim = scheduler.allocates(driver.request(count=3), constraints=[driver.constraint("card", distinct=True)])
 
     assert {"dev-1", "dev-3"} < set(claim.device_names()), "devices with the same value were taken for distinct"
+
+
+@pytest.mark.known_bug("distinct-attribute-compares-addresses")
+def test_distinct_attribute_compares_the_values_of_different_devices(drivers, scheduler):
+    """Under distinctAttribute, a second request passes over another device that has the first one's value."""
+    driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 0, 1))])
+
+    claim = scheduler.allocates(*map(driver.request, "ab"), constraints=[driver.constraint("card", distinct=True)])
+
+    assert "dev-2" in claim.device_names(), "two requests got different devices with the same value"
+
+
+@pytest.mark.known_bug("capacity-name-taken-literally")
+@pytest.mark.parametrize("long_in", ["request", "slice"])
+def test_capacity_has_the_drivers_domain_by_default(drivers, scheduler, long_in):
+    """A capacity's name means the same with the driver's domain as without, in a request and in a slice."""
+    driver = drivers.offer(0)
+    names = {"request": "memory", "slice": "memory", long_in: f"{driver.name}/memory"}
+    fields = {"allowMultipleAllocations": True}
+    driver.pools.publish([DeviceSpec("shared", fields=fields, capacity={names["slice"]: "8Gi"})])
+    scheduler.allocates(driver.request(capacity={"requests": {names["slice"]: "1Gi"}}))
+
+    claim, refusal = scheduler.answers(driver.request(capacity={"requests": {names["request"]: "2Gi"}}))
+
+    assert not refusal, f"the capacity was found under one of its two names only: {refusal}"
+    assert list(claim.results()[0]["consumedCapacity"].values()) == ["2Gi"]
+
+
+@pytest.mark.known_bug("shared-device-given-away-whole")
+def test_device_that_stops_being_shareable_stays_taken(drivers, scheduler):
+    """A device that is published anew as exclusive is not allocated until its last share is released."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([DeviceSpec("dev", fields={"allowMultipleAllocations": True})])
+    holder = scheduler.allocates(driver.device_class)
+
+    published.change([DeviceSpec("dev")])
+    rival, refusal = scheduler.decides(driver.device_class)
+
+    assert refusal, "a device was allocated as exclusive while a claim had a share of it"
+    scheduler.release(holder)
+    scheduler.pod_of(rival).wait_scheduled()
+
+
+def test_device_that_becomes_shareable_stays_taken(drivers, scheduler):
+    """A device that is published anew as shareable gives no share until the claim that has all of it is released."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([DeviceSpec("shared", capacity={"memory": "8Gi"})])
+    holder = scheduler.allocates(driver.device_class)
+
+    published.change([shareable()])
+    waiting = scheduler.holds_back(needing(driver, "1Gi"))
+
+    scheduler.release(holder)
+    scheduler.pod_of(waiting).wait_scheduled()
+
+
+def test_shares_count_against_a_capacity_that_has_changed(drivers, scheduler):
+    """With 4Gi in use, a device that shrinks to 5Gi has no room for 2Gi, and one that grows to 6Gi has."""
+
+    def of_size(amount):
+        return [DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity={"memory": amount})]
+
+    driver = drivers.offer(0)
+    published = driver.pools.publish(of_size("8Gi"))
+    scheduler.allocates(needing(driver, "4Gi"))
+
+    published.change(of_size("5Gi"))
+    waiting = scheduler.holds_back(needing(driver, "2Gi"))
+
+    published.change(of_size("6Gi"))
+    scheduler.pod_of(waiting).wait_scheduled()
+
+
+@pytest.mark.known_bug("all-skips-a-full-device")
+def test_all_waits_while_one_device_has_no_room(drivers, scheduler):
+    """A request for a share of all devices is not met with the rest. It gets them all once the full one has room."""
+    driver = drivers.offer([shareable(f"dev-{number}", {"last": bool(number)}) for number in range(2)])
+    holder = scheduler.allocates(needing(driver, "8Gi", selectors=[driver.attribute("last")]))
+
+    greedy, refusal = scheduler.answers(needing(driver, "1Gi", count=None))
+
+    assert refusal, f"a request for all was met without the device that is full: {greedy.device_names()}"
+    scheduler.release(holder)
+    scheduler.pod_of(greedy).wait_scheduled()
+    assert greedy.devices() == driver.devices()
+
+
+@pytest.mark.known_bug("negative-request-makes-room")
+def test_request_for_a_negative_amount_makes_no_room(drivers, scheduler, objects):
+    """A request for less than nothing is invalid, or else leaves a full device full."""
+    driver = drivers.offer([shareable()])
+    scheduler.allocates(needing(driver, "8Gi"))
+
+    with objects.unless_invalid():
+        scheduler.answers(needing(driver, "-4Gi"))
+    _, refusal = scheduler.answers(needing(driver, "4Gi"))
+
+    assert refusal, "a request for a negative amount made room on a full device"
+
+
+@pytest.mark.known_bug("huge-request-wraps-around")
+def test_request_past_64_bits_is_not_met(drivers, scheduler):
+    """Under a policy with a step, a request for far more than the device has is not met with a little."""
+    driver = drivers.offer([shareable(default="1", validRange={"min": "1", "step": "1"})])
+    scheduler.allocates(needing(driver, "2"))
+
+    claim, refusal = scheduler.answers(needing(driver, str(2**64 + 2)))
+
+    assert refusal, f"a request past 64 bits was met with {consumed(claim)}"
+
+
+@pytest.mark.versions(until="1.36", of="control plane")  # From then on it is DRAFractionalCapacityRange.
+@pytest.mark.known_bug("fractional-step-rounds-to-one")
+def test_step_may_be_a_fraction(drivers, scheduler):
+    """Under a policy with a step of 100m, a request for 250m is rounded up to 300m."""
+    driver = drivers.offer([shareable(default="100m", validRange={"min": "100m", "step": "100m"})])
+
+    amounts = consumed(scheduler.allocates(needing(driver, "250m")))
+
+    assert amounts == ["300m"], f"250m in steps of 100m was rounded to {amounts}"
+
+
+@pytest.mark.known_bug("large-request-grows")
+def test_amount_within_a_range_is_taken_as_it_is(drivers, scheduler):
+    """Under a policy with a range and no step, each of two requests consumes what it asks for, be it 1Gi or 1Pi."""
+
+    def outcome(unit):
+        memory = {"value": f"8{unit}", "requestPolicy": {"default": "1", "validRange": {"min": "1"}}}
+        fields = {"allowMultipleAllocations": True, "capacity": {"memory": memory}}
+        driver = drivers.offer([DeviceSpec("shared", fields=fields)])
+        claim, refusal = scheduler.decides(*(needing(driver, f"1{unit}", name) for name in "ab"))
+        return refusal or consumed(claim)
+
+    assert outcome("Gi") == ["1Gi", "1Gi"]
+    got = outcome("Pi")
+
+    assert got == ["1Pi", "1Pi"], f"two large requests were not met like two small ones: {got}"

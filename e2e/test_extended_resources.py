@@ -219,3 +219,70 @@ def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster, 
 
     assert (old.running_containers(), old.devices_now()) == (containers, devices)
     assert len(new.devices() | devices) == 2
+
+
+def shape(name, most, *containers, marks=()):
+    asked = [(f"{role}-{number}", role, count) for number, (role, count) in enumerate(containers)]
+    return pytest.param(asked, most, id=name, marks=marks)
+
+
+takes_extra = pytest.mark.known_bug("init-container-takes-extra-devices")
+
+
+@pytest.mark.parametrize(
+    ("asked", "most"),
+    [
+        shape("init-and-main", 1, ("init", 1), ("main", 1), marks=takes_extra),
+        shape("larger-init", 2, ("init", 2), ("main", 1), marks=takes_extra),
+        shape("smaller-init", 2, ("init", 1), ("main", 2), marks=takes_extra),
+        shape("two-inits", 2, ("init", 2), ("init", 1), ("main", 0), marks=takes_extra),
+        shape("sidecar-and-main", 2, ("sidecar", 1), ("main", 1)),
+        shape("init-after-sidecar", 3, ("init", 1), ("sidecar", 1), ("init", 2), ("main", 1), marks=takes_extra),
+    ],
+)
+def test_pod_takes_the_most_that_its_containers_need_at_once(ns, drivers, serve, asked, most):
+    """As with a device plugin, an init container hands its devices on, and containers that run together share none."""
+    widget = serve(drivers.start(devices=6))
+
+    pod = ns.run_pod("user", [], [asking(widget, count, name, role=role) for name, role, count in asked])
+
+    in_use, got = set(), {name: pod.devices(name) for name, _, _ in asked}
+    for name, role, count in asked:
+        # An init container borrows the whole of a later container's request, which may be more than it asked for.
+        assert len(got[name]) >= count if role == "init" else len(got[name]) == count
+        assert not got[name] & in_use, f"container {name} got a device of one that was running"
+        in_use |= set() if role == "init" else got[name]
+    taken = len(pod.claim().devices())
+    assert taken >= most
+    assert taken == most, f"an init container kept its devices to itself: the pod took {taken}, and needs {most}"
+
+
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.known_bug("request-filter-ignored")
+def test_each_container_is_listed_with_its_own_devices(ns, driver, serve, podresources):
+    """Of two containers with an extended resource, PodResources lists each with the device that it got."""
+    widget = serve(driver)
+    pod = ns.run_pod("user", [], [asking(widget), asking(widget, name="other")])
+
+    listed = {name: set(each.devices()) for name, each in podresources.listed(pod).containers.items()}
+
+    got = {name: pod.devices(name) for name in ("main", "other")}
+    assert all(got[name] <= listed[name] <= pod.claim().devices() for name in got)
+    assert listed == got, "devices are listed that the container did not get"
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+@pytest.mark.known_bug("departed-plugin-blocks-its-resource")
+def test_class_takes_over_from_a_device_plugin_that_has_gone(ns, driver, device_plugins, holders):
+    """On a node that still lists the resource of a device plugin, with none to allocate, DRA serves it."""
+    driver.create_class("successor", resource=device_plugins.resource)
+    holders.serve(driver)
+    with device_plugins.running(driver.node):
+        pass
+
+    pod = ns.create_pod("user", [], [asking(device_plugins.resource)], only_on=driver.node)
+
+    assert comes_true(pod.is_scheduled), f"a plugin that has gone kept DRA from serving: {pod.scheduling_refusal()}"
+    pod.wait_running()
+    assert len(pod.devices()) == 1

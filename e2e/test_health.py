@@ -1,8 +1,11 @@
 """The health of devices in the status of a pod."""
 
+import secrets
+from operator import itemgetter
+
 import pytest
 
-from dra_conformance.testing import PREPARE, Container, Deadline, DeviceSpec, until
+from dra_conformance.testing import PREPARE, Container, Deadline, DeviceSpec, throughout, until
 
 pytestmark = [pytest.mark.health, pytest.mark.versions(since="1.34"), pytest.mark.gates(ResourceHealthStatus=True)]
 
@@ -178,3 +181,24 @@ def test_health_is_watched_through_each_version_of_the_service(drivers, run_heal
     driver.report_health(*pod.devices(), "Unhealthy")
 
     pod.wait_health("Unhealthy")
+
+
+@pytest.mark.slow
+@pytest.mark.known_bug("health-changes-its-order")
+def test_status_rests_while_health_is_unchanged(ns, driver, create):
+    """However often the kubelet looks at a pod again, it writes the health of its devices only when that changes."""
+    claim = create(*map(driver.request, "abcd"))
+    pod = ns.run_pod("user", [claim], [Container("main", [claim.only(request) for request in "abcd"])])
+    for device in pod.devices():
+        driver.report_health(device, "Healthy")
+    pod.wait_health("Healthy")
+    settled = pod.get()["status"]["containerStatuses"][0]["allocatedResourcesStatus"]
+
+    def shown():
+        pod.label(looked=secrets.token_hex(4))
+        now = pod.get()["status"]["containerStatuses"][0]["allocatedResourcesStatus"]
+        assert sorted(now, key=itemgetter("name")) == sorted(settled, key=itemgetter("name"))
+        assert now == settled, "the same health was written again in another order"
+        return now
+
+    throughout("the same health", shown, seconds=12)

@@ -6,14 +6,28 @@ from dra_conformance.testing import DeviceSpec, Pool
 
 pytestmark = [pytest.mark.partitions, pytest.mark.gates(DRAPartitionableDevices=True)]
 
+with_sharing = pytest.mark.gates(DRAConsumableCapacity=True)
+
+SLOTS = {"allowMultipleAllocations": True, "capacity": {"slots": {"value": "4"}}}
+ONE_SLOT = {"requests": {"slots": "1"}}
+
 
 def part(name, **amounts):
     counters = {counter: {"value": amount} for counter, amount in amounts.items()}
     return DeviceSpec(name, {"name": name}, {"consumesCounters": [{"counterSet": "shared", "counters": counters}]})
 
 
-def named(driver, name):
-    return driver.request(selectors=[f'{driver.attribute("name")} == "{name}"'])
+def whole(name, attributes=None, **fields):
+    """It needs all that `publish` offers."""
+    return DeviceSpec(name, {"name": name, **(attributes or {})}, part(name, memory="8Gi").fields | fields)
+
+
+def publish(driver, *parts):
+    return driver.pools.publish(parts, counters={"memory": "8Gi"})
+
+
+def named(driver, name, request="main", **fields):
+    return driver.request(request, selectors=[f'{driver.attribute("name")} == "{name}"'], **fields)
 
 
 @pytest.mark.upstream("U088")
@@ -71,3 +85,174 @@ def test_each_device_can_say_where_it_is(drivers, cluster, scheduler):
 
     assert scheduler.allocates(driver.device_class, only_on=nodes[1]).device_names() == ["dev-1"]
     scheduler.refuses(driver.device_class, only_on=nodes[1])
+
+
+@with_sharing
+@pytest.mark.known_bug("shared-partition-spends-nothing")
+def test_share_of_a_partition_keeps_the_overlapping_one_out(drivers, scheduler):
+    """A partition of which a claim has one share uses up its counter, until that share is released."""
+    driver = drivers.offer(0)
+    publish(driver, whole("one", **SLOTS), whole("two", **SLOTS))
+    holder = scheduler.allocates(named(driver, "one", capacity=ONE_SLOT))
+
+    rival, refusal = scheduler.answers(named(driver, "two", capacity=ONE_SLOT))
+
+    assert refusal, "a partition was allocated while one that overlaps it was shared"
+    scheduler.release(holder)
+    scheduler.pod_of(rival).wait_scheduled()
+
+
+@with_sharing
+@pytest.mark.known_bug("each-share-spends-the-counter")
+def test_shares_in_one_claim_spend_their_partitions_counter_once(drivers, scheduler):
+    """Two requests of a claim each get a share of a partition that needs the whole of its counter."""
+    driver = drivers.offer(0)
+    publish(driver, whole("one", **SLOTS))
+
+    claim, refusal = scheduler.decides(*(driver.request(name, capacity=ONE_SLOT) for name in "ab"))
+
+    assert not refusal, f"a second share in the claim was charged for the counter again: {refusal}"
+    assert claim.device_names() == ["one", "one"]
+
+
+@with_sharing
+@pytest.mark.parametrize(
+    ("fields", "asked"),
+    [
+        pytest.param(SLOTS, {"capacity": ONE_SLOT}, id="with-capacity"),
+        pytest.param(
+            {"allowMultipleAllocations": True},
+            {},
+            id="without-capacity",
+            marks=pytest.mark.known_bug("share-without-capacity-charged-again"),
+        ),
+    ],
+)
+def test_shares_of_two_claims_spend_their_partitions_counter_once(drivers, scheduler, fields, asked):
+    """A later claim gets a share of a partition whose first share has used up the counter."""
+    driver = drivers.offer(0)
+    publish(driver, whole("one", **fields))
+    first = scheduler.allocates(driver.request(**asked))
+
+    second, refusal = scheduler.answers(driver.request(**asked))
+
+    assert not refusal, f"a later claim's share was charged for the counter again: {refusal}"
+    assert second.devices() == first.devices()
+
+
+@pytest.mark.known_bug("rejected-partition-keeps-its-counter")
+@pytest.mark.parametrize(
+    ("attributes", "fields"),
+    [
+        pytest.param({}, {}, id="constraint"),
+        pytest.param(
+            {"numa": 0},
+            {"taints": [{"key": "dra.test/taint", "effect": "NoSchedule"}]},
+            id="taint",
+            marks=pytest.mark.gates(DRADeviceTaints=True),
+        ),
+    ],
+)
+def test_partition_that_is_passed_over_spends_nothing(drivers, scheduler, attributes, fields):
+    """A partition is allocated though one that overlaps it comes first, and is ruled out by a constraint or a taint."""
+    driver = drivers.offer(0)
+    publish(driver, whole("unfit", attributes, **fields), whole("fit", {"numa": 0}))
+
+    claim, refusal = scheduler.decides(driver.device_class, constraints=[driver.constraint("numa")])
+
+    assert not refusal, f"a partition that was not chosen kept its counter: {refusal}"
+    assert claim.device_names() == ["fit"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({}, id="exclusive"),
+        pytest.param(
+            {"allowMultipleAllocations": True},
+            id="shareable",
+            marks=[with_sharing, pytest.mark.known_bug("rejected-partition-keeps-its-counter")],
+        ),
+    ],
+)
+def test_earlier_request_yields_the_counter_that_a_later_one_needs(drivers, scheduler, fields):
+    """A request takes its second device, if its first would leave nothing of the counter for the next request."""
+    driver = drivers.offer(0)
+    publish(driver, whole("greedy", **fields), DeviceSpec("modest", {"name": "modest"}), whole("needed"))
+    either = driver.request("a", selectors=[f'{driver.attribute("name")} != "needed"'])
+
+    claim, refusal = scheduler.decides(either, named(driver, "needed", "b"))
+
+    assert not refusal, f"a partition that was not chosen kept its counter: {refusal}"
+    assert claim.device_names() == ["modest", "needed"]
+
+
+@pytest.mark.known_bug("large-counter-shrinks")
+def test_large_counter_is_used_up_like_a_small_one(drivers, scheduler):
+    """Three claims in turn each get a third of a counter, whether that has 3Gi or 3Pi."""
+
+    def refusals(unit):
+        driver = drivers.offer(0)
+        driver.pools.publish([part(name, memory=f"1{unit}") for name in "abc"], counters={"memory": f"3{unit}"})
+        scheduler.allocates(driver.device_class)
+        return "".join(scheduler.answers(driver.device_class)[1] for _ in range(2))
+
+    assert refusals("Gi") == ""
+    refusal = refusals("Pi")
+
+    assert not refusal, f"a large counter ran out early: {refusal}"
+
+
+@pytest.mark.known_bug("withdrawn-partition-frees-its-counter")
+def test_counter_stays_spent_when_its_allocated_partition_is_withdrawn(drivers, scheduler):
+    """While a claim holds a partition that is no longer published, none that overlaps it is allocated."""
+    driver = drivers.offer(0)
+    published = publish(driver, whole("one"), whole("two"))
+    holder = scheduler.allocates(named(driver, "one"))
+
+    published.change([whole("two")])
+    rival, refusal = scheduler.decides(driver.device_class)
+
+    assert refusal, "a partition was allocated while one that overlaps it was held, but no longer published"
+    scheduler.release(holder)
+    scheduler.pod_of(rival).wait_scheduled()
+
+
+@pytest.mark.known_bug("counters-of-two-drivers-collide")
+def test_counters_of_two_drivers_are_apart(drivers, scheduler):
+    """A claim gets a partition from each of two drivers, whose pools and counters have the same names."""
+    owners = {name: drivers.offer(0) for name in "ab"}
+    for driver in owners.values():
+        publish(driver, whole("one"))
+
+    claim, refusal = scheduler.decides(*(driver.request(name) for name, driver in owners.items()))
+
+    assert not refusal, f"one driver's partition was charged to the other's counter: {refusal}"
+    assert len(claim.devices()) == 2
+
+
+@pytest.mark.known_bug("negative-counter-makes-room")
+def test_negative_draw_on_a_counter_makes_no_room(drivers, scheduler, objects):
+    """A device that draws less than nothing is invalid, or else does not let overlapping partitions be allocated."""
+    driver = drivers.offer(0)
+    published = publish(driver, whole("one"), whole("two"))
+    scheduler.allocates(named(driver, "one"))
+
+    with objects.unless_invalid():
+        published.change([whole("one"), whole("two"), part("negative", memory="-8Gi")])
+    scheduler.decides(named(driver, "negative"))
+    _, refusal = scheduler.answers(named(driver, "two"))
+
+    assert refusal, "a negative draw on the counter made room for an overlapping partition"
+
+
+@pytest.mark.hazardous  # It crashes the scheduler of early patches of 1.35 and 1.36 (issue 138882).
+def test_request_for_all_gets_partitions_only_if_they_fit_together(drivers, scheduler):
+    """A request for all gets two halves of a counter, but not those and the whole."""
+    driver = drivers.offer(0)
+    publish(driver, part("left", memory="4Gi"), part("right", memory="4Gi"), whole("whole"))
+    halves = f'{driver.attribute("name")} != "whole"'
+
+    scheduler.refuses(driver.request(count=None))
+
+    assert scheduler.allocates(driver.request(count=None, selectors=[halves])).device_names() == ["left", "right"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import Pool, until
+from dra_conformance.testing import DeviceSpec, Pool, until
 
 pytestmark = [pytest.mark.pool_status, pytest.mark.gates(DRAResourcePoolStatus=True)]
 
@@ -61,3 +61,26 @@ def test_answer_names_a_node_only_for_a_pool_of_one(drivers):
     status = answer_with(driver, "both pools", lambda status: names(status) == ["local", "spread"])["status"]
 
     assert [(pool.get("nodeName"), pool["totalDevices"]) for pool in status["pools"]] == [(driver.node, 1), (None, 2)]
+
+
+@pytest.mark.known_bug("pool-status-counts-results")
+@pytest.mark.parametrize(
+    "second",
+    [
+        pytest.param({}, id="share", marks=pytest.mark.gates(DRAConsumableCapacity=True)),
+        pytest.param(
+            {"adminAccess": True},
+            id="admin-access",
+            marks=pytest.mark.gates(DRAConsumableCapacity=True, DRAAdminAccess=True),
+        ),
+    ],
+)
+def test_device_in_two_results_is_counted_once(ns, drivers, scheduler, second):
+    """A pool's status counts one allocated device, where a claim has a share of it and another or admin access."""
+    driver = drivers.offer([DeviceSpec(name, fields={"allowMultipleAllocations": True}) for name in ("used", "idle")])
+    ns.allow_admin_access()
+    assert scheduler.allocates(driver.request("a"), driver.request("b", **second)).device_names() == ["used"] * 2
+
+    answer = answer_with(driver, "the claim to count", lambda status: any(pool[1] for pool in counts(status)))
+
+    assert counts(answer["status"]) == [[2, 1, 1, 0]], f"one device in use was counted as {counts(answer['status'])}"

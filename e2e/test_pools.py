@@ -178,3 +178,17 @@ def test_pool_that_names_a_device_twice_is_not_used(drivers, scheduler, words):
     repeat.delete()
     driver.pools.publish(["other"], pool)
     scheduler.pod_of(waiting).wait_scheduled()
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.known_bug("old-generation-lives-on-elsewhere")
+def test_newer_generation_on_another_node_retires_the_old_one(driver, cluster, scheduler):
+    """Once a pool has moved to another node in a new generation, the slice that it left behind is ignored."""
+    before, after = cluster.nodes[:2]
+    driver.pools.publish(["old"], Pool("moving", before, generation=1))
+    driver.pools.publish(["new"], Pool("moving", after, generation=2))
+    assert scheduler.allocates(driver.device_class, only_on=after).device_names() == ["new"]
+
+    claim, refusal = scheduler.answers(driver.device_class)
+
+    assert refusal, f"a device of the old generation was allocated: {claim.device_names()}"

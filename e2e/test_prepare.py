@@ -256,6 +256,29 @@ def test_claim_that_is_prepared_twice_has_its_devices_once(ns, driver, podresour
     assert pod.devices() == set(listed)
 
 
+@since_1_31
+@pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
+@pytest.mark.known_bug("prepare-appends-devices")
+def test_claim_of_pods_that_come_together_has_its_devices_once(ns, driver, podresources):
+    """When a second pod arrives while its claim is being prepared, PodResources still lists each device once."""
+    claim = ns.create_claim(driver.device_class)
+    with driver.holding(PREPARE):
+        first = ns.create_pod("first", [claim])
+        driver.wait_call(PREPARE, claim)
+        second = ns.create_pod("second", [claim])
+        second.wait_scheduled()
+        ns.run_pod("plain", only_on=driver.node)  # It comes later, so the kubelet has turned to the other.
+    first.wait_event("Started")
+    second.wait_event("Started", hurry=True)
+
+    listed = podresources.listed(second).containers["main"].devices()
+
+    assert set(listed) == claim.devices()
+    assert len(listed) == 1, "a device is listed again for each time that it was prepared"
+    second.wait_running()
+    assert second.devices() == set(listed)
+
+
 @pytest.mark.alone
 @pytest.mark.versions(since="1.32", of="kubelet")
 @pytest.mark.known_bug("success-counted-as-error")

@@ -132,3 +132,15 @@ def test_all_works_as_a_later_alternative(drivers, scheduler):
 
     got = refusal or claim.device_names()
     assert got == ["dev-0", "dev-1", "dev-2"], f"all as a later alternative did not get all: {got}"
+
+
+@pytest.mark.known_bug("all-under-a-constraint-ends-the-search")
+def test_constraint_can_rule_out_an_alternative_for_all(drivers, scheduler):
+    """An alternative that asks for all devices is passed over if they do not agree as a constraint demands."""
+    driver = drivers.offer([DeviceSpec(f"dev-{numa}", {"numa": numa}) for numa in range(2)])
+    choice = FirstAvailable("main", [driver.request("all", None), driver.request("one")])
+
+    claim, refusal = scheduler.decides(choice, constraints=[driver.constraint("numa")])
+
+    assert not refusal, f"the next alternative was not tried: {refusal}"
+    assert [result.request for result in claim.allocation()] == ["main/one"]

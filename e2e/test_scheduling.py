@@ -252,3 +252,31 @@ def test_pod_is_woken_when_a_device_is_freed(drivers, scheduler):
 
     scheduler.pod_of(waiting).wait_scheduled()
     assert waiting.devices() == driver.devices()
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.known_bug("claim-listed-twice-needs-two-devices")
+def test_claim_that_a_pod_lists_twice_is_allocated_once(ns, drivers, scheduler):
+    """A pod that has one claim under two names is scheduled with the only device."""
+    driver = drivers.offer(1)
+    claim = ns.create_claim(driver.device_class)
+
+    refusal = scheduler.decides_on([claim, claim.entry.named("again")])
+
+    assert not refusal, f"a claim that is listed twice was not met with one device: {refusal}"
+    assert claim.devices() == driver.devices()
+
+
+@pytest.mark.versions(since="1.31")
+@pytest.mark.nodes(2)
+@pytest.mark.known_bug("scoring-trips-over-an-allocated-claim")
+def test_pod_with_a_choice_of_nodes_may_have_an_allocated_and_a_new_claim(ns, drivers, scheduler):
+    """A pod is scheduled whose one claim is allocated for all nodes, and whose other can be met on any."""
+    driver = drivers.offer(0)
+    driver.pools.publish(["a", "b"], Pool("network"))
+    old, new = scheduler.allocates(driver.device_class), ns.create_claim(driver.device_class)
+
+    refusal = scheduler.decides_on([old, new])
+
+    assert not refusal, f"a pod with an allocated and a new claim was refused: {refusal}"
+    assert new.device_names() != old.device_names()

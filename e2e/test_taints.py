@@ -3,11 +3,12 @@
 The scheduler of 1.36.2 crashes if any slice or class changes while a rule exists, so the tests of rules are hazardous.
 """
 
+import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, DeviceSpec, Pool, comes_true, throughout, until
+from dra_conformance.testing import UNPREPARE, DeviceSpec, FirstAvailable, Pool, comes_true, throughout, until
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -41,6 +42,20 @@ def for_seconds(seconds):
 
 def two_hours_ago():
     return (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def refusal_by_a_rule(scheduler, driver):
+    """Ask for the driver's only device until the scheduler has seen the rule for it."""
+    answers = []
+
+    def refused():
+        claim, refusal = scheduler.answers(driver.device_class)
+        answers.append(refusal or claim.device_names())
+        scheduler.release(claim)
+        return refusal
+
+    assert comes_true(refused), f"the device was allocated again and again in spite of the rule: {answers[-1]}"
+    return answers[-1]
 
 
 def assert_evicted(pod):
@@ -108,6 +123,36 @@ def test_every_taint_of_a_device_must_be_tolerated(drivers, scheduler):
     assert scheduler.allocates(driver.request(tolerations=taints)).device_names() == ["tainted"]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({}, id="ordinary"),
+        pytest.param({"adminAccess": True}, id="admin-access", marks=pytest.mark.gates(DRAAdminAccess=True)),
+    ],
+)
+def test_all_needs_a_toleration_if_one_device_is_tainted(ns, drivers, scheduler, fields):
+    """A request for all is not met with the untainted devices, even for admin access. With a toleration it gets all."""
+    driver = drivers.offer([device("clean"), device("tainted", "NoSchedule")])
+    ns.allow_admin_access()
+
+    scheduler.refuses(driver.request(count=None, **fields))
+
+    claim = scheduler.allocates(driver.request(count=None, tolerations=[{"operator": "Exists"}], **fields))
+    assert claim.devices() == driver.devices()
+
+
+@pytest.mark.gates(DRAPrioritizedList=True)
+def test_each_alternative_has_tolerations_of_its_own(drivers, scheduler):
+    """An alternative for all that fails on a taint gives its devices back, and the next gets them by its toleration."""
+    driver = drivers.offer([device("clean"), device("tainted", "NoSchedule")])
+    lenient = driver.request("lenient", 2, tolerations=[{"operator": "Exists"}])
+
+    claim, refusal = scheduler.decides(FirstAvailable("main", [driver.request("strict", None), lenient]))
+
+    assert not refusal, f"the devices of an alternative that failed were not given back: {refusal}"
+    assert [result.request for result in claim.allocation()] == ["main/lenient"] * 2
+
+
 def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns, drivers):
     """A pod with two devices is evicted, and told why, when only the later one gets a NoExecute taint."""
     driver = drivers.start(devices=0)
@@ -151,6 +196,51 @@ def test_any_toleration_of_a_request_spares_its_pod(tainting):
     taint()
 
     throughout("the tolerant pod to stay", lambda: not pod.is_leaving(), seconds=2)
+
+
+@tolerations_reach_the_controller
+@pytest.mark.known_bug("toleration-without-effect-evicts")
+def test_toleration_without_an_effect_spares_its_pod(tainting):
+    """A toleration that names no effect matches NoExecute, as one does that names it."""
+    taint, explicit, implicit = tainting([{"key": KEY, "effect": "NoExecute"}], [{"key": KEY}])
+
+    taint()
+
+    throughout("the pod that tolerates NoExecute to stay", lambda: not explicit.is_leaving(), seconds=2)
+    assert not implicit.is_leaving(), "a pod was evicted though it tolerates every effect"
+
+
+@tolerations_reach_the_controller
+@pytest.mark.known_bug("huge-toleration-evicts")
+def test_longest_toleration_does_not_run_out(tainting):
+    """A pod that tolerates a taint for the most seconds that the API takes stays, as one does that has an hour."""
+    taint, hourly, lasting = tainting([for_seconds(3600)], [for_seconds(2**63 - 1)])
+
+    taint()
+
+    throughout("the pod that has an hour to stay", lambda: not hourly.is_leaving(), seconds=2)
+    assert not lasting.is_leaving(), "a pod was evicted at once though it has the longest toleration"
+
+
+@pytest.mark.known_bug("tainted-claim-takes-new-pods")
+def test_claim_with_a_tainted_device_takes_no_new_pod(ns, drivers, scheduler):
+    """While a device of an allocated claim has a NoExecute taint, the scheduler places no further pod of that claim."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([device("dev")])
+    claim = scheduler.allocates(driver.device_class)
+    claim.reserve({"apiGroup": "dra.test", "resource": "keepers", "name": "keeper", "uid": str(uuid.uuid4())})
+    published.change([device("dev", "NoExecute")])
+    scheduler.pod_of(claim).wait_gone()
+    scheduler.refuses(driver.device_class)  # So it has seen the taint.
+
+    late = ns.create_parked_pod("late", [claim])
+
+    def answers():  # From its history, since a pod that is placed is evicted at once.
+        conditions = (each for revision in late.revisions() for each in revision.status.get("conditions", []))
+        return {each["status"] for each in conditions if each["type"] == "PodScheduled"}
+
+    placed = "True" in until("the scheduler to answer", answers)
+    assert not placed, "a new pod was placed on a claim whose device has a NoExecute taint"
 
 
 @tolerations_reach_the_controller
@@ -212,18 +302,46 @@ def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules, wor
     driver = drivers.offer(1)
     scheduler.release(scheduler.allocates(driver.device_class))
 
-    answers = []
-
-    def refused():
-        claim, refusal = scheduler.answers(driver.device_class)
-        answers.append(refusal or claim.device_names())
-        scheduler.release(claim)
-        return refusal
-
     driver.pools.taint(driver.device(), "NoSchedule")
 
-    assert comes_true(refused), f"the device was allocated again and again in spite of the rule: {answers[-1]}"
-    assert words.no_fit in answers[-1]
+    assert words.no_fit in refusal_by_a_rule(scheduler, driver)
+
+
+@wherever_rules_are_on
+@pytest.mark.hazardous
+@pytest.mark.disruptive  # The fault taints every device of the cluster.
+@pytest.mark.known_bug("rule-without-selector-taints-all", "scheduler-misreads-taint-rules")
+def test_rule_without_a_selector_taints_nothing(drivers, scheduler, rules):
+    """A device is allocated as before, once the scheduler has seen a NoSchedule rule that has no selector."""
+    driver, marker = drivers.offer(2), drivers.offer(1)
+    scheduler.allocates(driver.device_class)
+    scheduler.release(scheduler.allocates(marker.device_class))
+
+    driver.pools.taint(None, "NoSchedule")
+    marker.pools.taint(marker.device(), "NoSchedule")
+    refusal_by_a_rule(scheduler, marker)  # So it has seen both.
+    _, refusal = scheduler.answers(driver.device_class)
+
+    assert not refusal, f"a rule without a selector tainted a device: {refusal}"
+
+
+@wherever_rules_are_on
+@pytest.mark.hazardous
+@pytest.mark.known_bug("rule-misses-a-withdrawn-device")
+def test_rule_evicts_from_a_device_that_is_no_longer_published(drivers, scheduler, rules):
+    """A NoExecute rule evicts the pod of a device whose slice has gone, as it does one whose slice is there."""
+    driver = drivers.offer(0)
+    withdrawn = driver.pools.publish(["gone"], Pool("withdrawn", driver.node))
+    orphan = scheduler.allocates(driver.device_class)
+    withdrawn.delete()
+    driver.pools.publish(["there"])
+    witness = scheduler.allocates(driver.device_class)
+
+    for claim in (orphan, witness):
+        driver.pools.taint(*claim.devices(), "NoExecute")
+
+    scheduler.pod_of(witness).wait_gone()
+    assert comes_true(scheduler.pod_of(orphan).is_leaving), "a rule evicts other pods, but not from a withdrawn device"
 
 
 @wherever_rules_are_on

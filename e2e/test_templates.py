@@ -1,8 +1,10 @@
 """Claims that the controller manager generates for a pod."""
 
+from itertools import pairwise
+
 import pytest
 
-from dra_conformance.testing import PREPARE, Container, Deadline, Template, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, Template, comes_true, until
 
 pytestmark = pytest.mark.templates
 
@@ -111,3 +113,62 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
 
     assert all("kept" in names for names in states), "the entry of the other claim was dropped from the pod's status"
     assert {names["kept"] for names in states} == {survivor.name}
+
+
+def lost_an_entry(pod):
+    """Whether an entry has ever gone from the list of claims in its status."""
+    lists = (revision.status.get("resourceClaimStatuses", []) for revision in pod.revisions())
+    return any(before - after for before, after in pairwise({entry["name"] for entry in each} for each in lists))
+
+
+@pytest.mark.hazardous
+@pytest.mark.parametrize(
+    "replaced",
+    [
+        pytest.param([], id="as-generated", marks=pytest.mark.known_bug("claim-statuses-flap", provoked=False)),
+        pytest.param(["second"], id="one-replaced", marks=pytest.mark.known_bug("claim-statuses-flap")),
+    ],
+)
+def test_pod_with_two_generated_claims_runs_and_goes(ns, driver, other_driver, cluster, replaced):
+    """A pod gets the devices of both its templates, even if a claim was deleted while it waited. Both go with it."""
+    owners = {"first": driver, "second": other_driver}
+    templates = {name: ns.create_template(owner.device_class, name=name) for name, owner in owners.items()}
+    pod = ns.create_pod("user", [*templates.values()], fields={"schedulingGates": [{"name": "dra.test/later"}]})
+    until("both claims", pod.claim_statuses, lambda names: len(names) == 2 or lost_an_entry(pod))
+
+    for name in replaced:
+        pod.claim(templates[name]).delete()
+    cluster.api.patch(pod.path, {"spec": {"schedulingGates": None}})
+
+    until("the pod to start", lambda: pod.started_containers() or lost_an_entry(pod))
+    assert not lost_an_entry(pod), "the entry of the other claim was dropped from the pod's status"
+    pod.wait_running()
+    claims = [pod.claim(template) for template in templates.values()]
+    assert pod.devices() == claims[0].devices() | claims[1].devices()
+
+    pod.delete()
+    for claim in claims:
+        claim.wait_gone()
+
+
+@pytest.mark.slow
+@pytest.mark.known_bug("pod-without-its-list-cannot-go")
+def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(ns, driver, cluster):
+    """A pod that is being deleted is unprepared and goes, after an update of its status that lacks its claims."""
+    template = ns.create_template(driver.device_class)
+    pod = ns.run_pod("user", [template])
+    claim, listed = pod.claim(template), pod.get()["status"]["resourceClaimStatuses"]
+
+    with driver.failing(UNPREPARE):
+        pod.delete(wait=False)
+        driver.wait_call(UNPREPARE, claim)
+        cluster.api.update(f"{pod.path}/status", lambda body: body["status"].pop("resourceClaimStatuses"))
+        pod.label(updated="yes")
+
+    went_by_itself = comes_true(pod.is_gone, deadline=2 * Deadline.GLANCE)
+    if not went_by_itself:
+        cluster.api.patch(f"{pod.path}/status", {"status": {"resourceClaimStatuses": listed}})
+    pod.wait_gone()
+
+    assert went_by_itself, "the pod went only when its claims were back in its status"
+    assert driver.prepared() == set()

@@ -153,7 +153,7 @@ def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
     """No member is bound and nothing is allocated until there are `minCount` members. Then all run on one claim."""
     gang = ns.create_group([template], min_count=min_count)
     claim = gang.claim(template)
-    # Given a choice, 1.36 may bind a member to a node that lacks the device (kubernetes/kubernetes issue 140087).
+    # Given a choice, 1.36 may bind a member to a node that lacks the device: see gang-member-strays.
     create_member = partial(ns.create_pod, claims=[template], only_on=driver.node, group=gang)
     members = [create_member(f"member-{number}") for number in range(min_count - 1)]
     assert [pod.claim(template).uid for pod in members] == [claim.uid] * len(members)
@@ -172,6 +172,35 @@ def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
 
     assert [pod.devices() for pod in members] == [claim.devices()] * min_count
     assert claim.reservations() == [gang.reservation]
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.known_bug("gang-member-strays")
+@pytest.mark.parametrize(
+    "min_count",
+    [
+        pytest.param(4, id="1.36", marks=[pytest.mark.versions(until="1.36"), pytest.mark.gates(GangScheduling=True)]),
+        pytest.param(4, id="later", marks=pytest.mark.versions(since="1.37")),
+    ],
+)
+def test_gang_goes_where_its_shared_device_is(ns, driver, template, min_count):
+    """Every member of a gang is bound to the node of the gang's device, though all would rather be on another."""
+    gang = ns.create_group([template], min_count=min_count)
+    gang.claim(template)
+    affinity = ns.pod_body("member", [])["spec"]["affinity"]
+    elsewhere = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [driver.node]}]}
+    affinity["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] = [
+        {"weight": 100, "preference": elsewhere}
+    ]
+    create_member = partial(ns.create_pod, group=gang, fields={"affinity": affinity})
+    # The device is chosen for the first member. It has more claims to write, so the others are bound before it.
+    ballast = [ns.create_claim(name=f"empty-{number}") for number in range(8)]
+
+    members = [create_member("first", [*ballast, template])]
+    members += [create_member(f"later-{number}", [template]) for number in range(min_count - 1)]
+
+    nodes = {pod.wait_scheduled() for pod in members}
+    assert nodes == {driver.node}, "a member of the gang was bound to a node that lacks its device"
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
@@ -249,9 +278,29 @@ def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver,
     assert UNPREPARE not in driver.history(claim).methods()
 
 
-# Without the gate, the controller manager of 1.36 generates a claim for each member, even for one that is running.
 @pytest.mark.disruptive
-@pytest.mark.versions(since="1.37", of="control plane")
+@pytest.mark.known_bug("running-member-gets-a-second-claim")
+def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(ns, driver, template, cluster):
+    """A member that runs on its group's generated claim gets no other when the controller manager loses the gate."""
+    named = ns.create_claim(driver.device_class)  # To reserve this for the pod, the controller takes the pod up again.
+    group = ns.create_group([named, template])
+    member = ns.run_pod("member", [named, template], group=group)
+    shared = group.claim(template)
+
+    with cluster.gate_off(GATE, ["kube-controller-manager"]):
+        ns.create_parked_pod("outsider", [template]).claim(template)  # So the controller is at work.
+        throughout(
+            "no claim of its own for the running member",
+            lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
+            [].__eq__,
+            seconds=3,
+        )
+
+    assert member.claim(template).uid == shared.uid
+
+
+@pytest.mark.disruptive
+@pytest.mark.versions(since="1.37", of="control plane")  # See running-member-gets-a-second-claim.
 @pytest.mark.upstream("U173", "U174")
 def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, template, group, cluster):
     """While DRAWorkloadResourceClaims is off, a group's generated claim is unchanged. Then a new member shares it."""

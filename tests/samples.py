@@ -68,3 +68,7 @@ def saved(report, folder):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.json").write_text(report.model_dump_json())
     return folder / "report.json"
+
+
+def alpha_spec(version):
+    return planned("alpha", version, [])[0].spec

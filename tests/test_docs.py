@@ -26,8 +26,8 @@ def test_links_within_the_project_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-def test_each_upstream_behaviour_has_a_test_or_a_reason(catalogue):
+def test_each_upstream_behaviour_has_a_test(catalogue):
     rows = [row for group in coverage.GROUPS.values() for row in group]
 
     assert [len(group) for group in coverage.GROUPS.values()] == [132, 32]
-    assert {row for row in rows if not coverage.covering(row, catalogue)} == coverage.NOT_COVERED.keys()
+    assert {row for row in rows if not coverage.covering(row, catalogue)} == set()

@@ -34,3 +34,12 @@ def test_a_pod_that_never_reaches_the_server_is_named_with_the_cause(monkeypatch
 
     with pytest.raises(HarnessError, match=r"(?s)on a to reach the API server.*No route to host"):
         wait(monkeypatch, ["No route to host"] * 9)
+
+
+def test_a_kubelet_folder_that_is_not_there_is_named_at_once():
+    waiting = POD | {"status": {"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]}}
+    event = {"message": "hostPath type check failed: /var/lib/kubelet/plugins is not a directory"}
+    api = SimpleNamespace(items=lambda path, **_: [event if path.endswith("events") else waiting])
+
+    with pytest.raises(HarnessError, match=r"--kubelet-dir: .*/var/lib/kubelet/plugins"):
+        hub.wait_for_hubs(api, "r1", ["a"])

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_conformance.explore.players import broken_by
 from dra_conformance.history import checks
 from dra_conformance.history.record import PREPARE, UNPREPARE, Call, History, Holding, Revision, Sighting
 
@@ -29,29 +30,34 @@ LIFE = (prepare(1, "a"), unprepare(2, "a"))
 DEVICE = ("d", "pool", "dev-0")
 
 
-def claim(uid, *consumers, deleted=False, **result):
-    results = [{"driver": "d", "pool": "p", "device": "whole"} | result]
+def claim(uid, *consumers, deleted=False, asks=None, **result):
+    results = [{"request": "r", "driver": "d", "pool": "p", "device": "part"} | result]
+    spec = {"devices": {"requests": [{"name": "r", "exactly": asks or {}}]}}
     status = {
         "allocation": {"devices": {"results": results}},
         "reservedFor": [{"name": n, "uid": n} for n in consumers],
     }
-    return Revision(f"claim {uid}", uid, [], {}, status, deleted)
+    return Revision(f"claim {uid}", uid, [], spec, status, deleted)
 
 
 def share(uid, amount, **more):
-    return claim(uid, consumedCapacity={"memory": amount}, **more)
+    asks, taken = {"capacity": {"requests": {"memory": amount}}}, {"memory": amount}
+    return claim(uid, asks=asks, device="whole", shareID=uid, consumedCapacity=taken, **more)
 
 
 DRAWS = {"consumesCounters": [{"counterSet": "s", "counters": {"slots": {"value": "1"}}}]}
 SLICE = {
     "driver": "d",
-    "pool": {"name": "p"},
+    "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1},
     "sharedCounters": [{"name": "s", "counters": {"slots": {"value": "1"}}}],
-    "devices": [{"name": "whole", "capacity": {"d/memory": {"value": "1Gi"}}, **DRAWS}, {"name": "part", **DRAWS}],
+    "devices": [
+        {"name": "whole", "allowMultipleAllocations": True, "capacity": {"d/memory": {"value": "1Gi"}}, **DRAWS},
+        {"name": "part", **DRAWS},
+    ],
 }
 
 BAD = {
-    checks.nothing_is_overdrawn: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
+    checks.every_allocation_is_valid: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
     checks.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 6),
     checks.no_device_is_allocated_twice: history(*LIFE, holdings=[Holding("a", DEVICE), Holding("b", DEVICE)]),
     checks.no_device_is_prepared_for_two_claims: history(*LIFE, prepare(1.2, "b"), unprepare(3, "b")),
@@ -77,6 +83,11 @@ def test_loop_is_told_the_same_wherever_it_began_and_was_cut_off(start, length):
     (finding,) = checks.objects_come_to_rest(history(claims=[claim("a", "p"), *loop[start : start + length]]))
 
     assert finding.endswith("between not allocated and reserved for nothing and reserved for p")
+
+
+@pytest.mark.parametrize(("traits", "blamed"), [({"delete"}, True), ({"delete", "force"}, False)])
+def test_explorer_does_not_blame_a_forced_deletion_for_freeing_a_device_early(traits, blamed):
+    assert bool(list(broken_by(BAD[checks.no_device_is_prepared_for_two_claims], traits))) == blamed
 
 
 def test_a_good_history_is_good():
@@ -113,10 +124,12 @@ def test_double_use_is_found_exactly_when_lives_on_one_device_overlap(order, dev
         ([share("a", "512Mi"), share("b", "512Mi")], False),
         ([share("a", "1Gi"), share("a", "1Gi", deleted=True), share("b", "1Gi")], False),
         ([share("a", "1Gi"), share("b", "1Gi"), share("a", "1Gi", deleted=True)], True),
-        ([claim("a"), claim("b", device="part")], True),
-        ([claim("a"), claim("b", device="part", adminAccess=True)], False),
+        ([share("a", "1"), claim("b")], True),
+        ([share("a", "1"), claim("b", asks={"adminAccess": True}, adminAccess=True)], False),
+        ([share("a", "1"), replace(claim("b"), by_hand=True)], False),
+        ([replace(claim("b"), by_hand=True), share("a", "1")], True),
     ],
-    ids=["exact", "in-turn", "for-a-moment", "counter", "admin"],
+    ids=["exact", "in-turn", "for-a-moment", "counter", "admin", "by-hand", "after-one-by-hand"],
 )
 def test_capacity_and_counters_hold_at_every_moment(claims, overdrawn):
     assert bool(checks.judge(history(*LIFE, slices=[SLICE], claims=claims)).broken) == overdrawn

@@ -4,6 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.process import CommandFailed
 from dra_conformance.cluster.nodes import Nodes
 
@@ -20,3 +21,45 @@ def test_a_scheduler_that_knows_no_client_yet_is_waited_for():
 def test_a_refusal_of_the_admin_is_told_at_once():
     with pytest.raises(CommandFailed, match="kubernetes-admin"):
         metrics_after_a_refusal_of("kubernetes-admin")
+
+
+class Machine:
+    """An engine whose worker boots only after a first look, and then has the address `returns_as`."""
+
+    def __init__(self, returns_as, pod_range):
+        self.commands, self._returns_as, self._pod_range = [], returns_as, pod_range
+
+    def run(self, *command, stdin="", **_):
+        self.commands.append(" ".join([*command, stdin]))
+        _, started, since = "\n".join(self.commands).partition("start worker")
+        if command[0] == "logs":
+            return "Reached target Multi-User System.\n" * (1 + (since.count("logs") > 1))
+        if command[0] == "inspect":
+            return "10.0.0.2" if command[-1] == "main" else self._returns_as if started else "10.0.0.3"
+        return self._pod_range if "pod-range" in self.commands[-1] else ""
+
+
+def commands_of_a_power_cut(**manner):
+    machine = Machine(**manner)
+    with pytest.raises(ZeroDivisionError), Nodes(machine, ["main", "worker"]).powered_off("worker"):
+        raise ZeroDivisionError
+    return "\n".join(machine.commands)
+
+
+def test_a_node_that_returns_with_another_address_tells_its_kubelet_and_its_neighbours():
+    commands = commands_of_a_power_cut(returns_as="10.0.0.9", pod_range="10.244.0.0/23")
+
+    assert "- 10.0.0.3 10.0.0.9" in commands
+    assert "exec --interactive main sh -ec ip -batch - - route replace 10.244.0.0/23 via 10.0.0.9" in commands
+
+
+def test_a_node_is_entered_only_once_it_has_booted_and_an_official_one_keeps_its_routes():
+    commands = commands_of_a_power_cut(returns_as="10.0.0.3", pod_range="")
+
+    assert commands.partition("exec")[0].count("logs") == 3
+    assert ("node-ip" in commands, "ip -batch" in commands) == (False, False)
+
+
+def test_a_control_plane_is_not_powered_off():
+    with pytest.raises(HarnessError, match="only a worker"), Nodes(Mock(), ["main"]).powered_off("main"):
+        pass

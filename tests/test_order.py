@@ -1,17 +1,32 @@
+import pytest
+
+from dra_conformance.results import times
 from dra_conformance.runner.selection import in_order
 from samples import declaration
 
-TESTS = [declaration(id=name, traits=["slow"] if name.isupper() else []) for name in "abcDEf"]
+TESTS = [declaration(id=name, traits=["slow"] if name == "S" else []) for name in "abcDEfgSh"]
 
 
-def order(seed):
-    return "".join(test.id for test in in_order(TESTS, seed))
+@pytest.fixture
+def order(monkeypatch):
+    monkeypatch.setattr(times, "of_test", lambda name: {"D": 20, "E": 40, "f": 9}.get(name, 0))
+    return lambda seed=None, workers=2, tests=TESTS: "".join(test.id for test in in_order(tests, seed, workers))
 
 
-def test_slow_tests_start_first_on_different_workers_and_none_is_lost():
-    assert order(None) == "DaEbcf"
+def test_the_longest_start_first_on_different_workers_and_a_slow_one_counts_as_long_before_it_is_timed(order):
+    assert order() == "SgEhDfabc"
 
 
-def test_a_seed_gives_the_same_other_order_each_time():
+@pytest.mark.parametrize("workers", [0, 1, 2, 5, 12])
+@pytest.mark.parametrize("count", range(len(TESTS) + 1))
+def test_none_is_lost_or_run_twice(order, workers, count):
+    assert sorted(order(workers=workers, tests=TESTS[:count])) == sorted(test.id for test in TESTS[:count])
+
+
+def test_one_worker_keeps_to_the_order_of_the_files(order):
+    assert order(workers=1) == "abcDEfgSh"
+
+
+def test_a_seed_gives_the_same_other_order_each_time(order):
     assert order(1) == order(1) != order(2)
-    assert sorted(order(1)) == sorted("abcDEf")
+    assert sorted(order(1)) == sorted("abcDEfgSh")

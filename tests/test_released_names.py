@@ -5,7 +5,8 @@ import importlib
 import re
 from pathlib import Path
 
-from dra_conformance import cli, testing
+from action_steps import ACTION
+from dra_conformance import cli, explore, testing
 from dra_conformance.base.paths import data_root
 from dra_conformance.lanes import marks
 from dra_conformance.lanes.files import lane_names
@@ -22,7 +23,8 @@ def options_of(command):
 
 def public_names(catalogue):
     kinds = {
-        "export": testing.__all__,
+        "action": [f"{side} {name}" for side in ("inputs", "outputs") for name in ACTION[side]],
+        "export": [*testing.__all__, *(f"explore.{name}" for name in explore.__all__)],
         "fixture": [
             name for name, value in vars(fixtures).items() if name[0] != "_" and "pytest_fixture" in repr(value)
         ],

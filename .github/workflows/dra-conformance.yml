@@ -45,17 +45,25 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.lanes) }}
     steps:
       - uses: actions/checkout@v4
-      # Interrupted before the job is, so that the reports are written.
-      - run: timeout --signal=INT 70m make e2e
-        env:
-          LANE: ${{ matrix.lane }}
-          KUBERNETES: ${{ matrix.kubernetes }}
+      - uses: ./
+        with:
+          lane: ${{ matrix.lane }}
+          kubernetes: ${{ matrix.kubernetes }}
+          minutes: 70
+
+  # It has no part in any verdict.
+  explore:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - run: timeout --signal=INT 80m make explore ARGS="--minutes 60"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          # Each attempt keeps its own report, so that running a job again does not hide its failure from the gate.
-          name: report-${{ matrix.lane }}-${{ github.run_attempt }}
-          path: _artifacts/${{ matrix.lane }}
+          name: explore-${{ github.run_attempt }}
+          path: _artifacts/explore
 
   gate:
     needs: lane
@@ -66,12 +74,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
-          pattern: report-*
+          pattern: dra-conformance-run-*
           path: reports
-      - run: make install
-      - run: .venv/bin/dra-conformance gate reports
-      - uses: actions/upload-artifact@v4
-        if: always()
+      - uses: ./
         with:
-          name: gate-${{ github.run_attempt }}
-          path: _artifacts/gate
+          reports: reports

@@ -2,14 +2,15 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE
-from dra_conformance.testing.vendor import is_well_formed, sources
+from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec
+from dra_conformance.testing.vendor import MISSING, assert_none, is_well_formed, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 
 AT_ONCE = 8
+NONSENSE = {"apiVersion": "nonsense.dra.test/v0", "kind": "Nonsense", "spec": [None, 7]}
 NO_CDI = "the driver replies with no CDI id"
 
 
@@ -19,7 +20,7 @@ def test_prepare_is_idempotent(plugin):
     claim = plugin.claim()
     first = plugin.prepare(claim).devices(claim)
 
-    assert plugin.prepare(claim).devices(claim) == first
+    assert plugin.prepare(claim).devices(claim) == first, "the second prepare gave another reply"
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that is no longer prepared.")
@@ -51,8 +52,13 @@ def test_one_bad_claim_does_not_sink_the_others(plugin):
 
     answer = plugin.prepare(bad, good)
 
+    if answer.is_from_the_go_helper():
+        pytest.fail(
+            f"the whole call failed: {answer.error}\n"
+            "Every driver that is built on upstream's Go helper, kubeletplugin, gets this warning. The cause is there."
+        )
     answer.assert_succeeded(good)
-    assert answer.refusal(bad) != ""
+    answer.assert_refused(bad, "a claim was prepared that does not exist")
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that you have no record of. The kubelet retries until you do.")
@@ -89,33 +95,88 @@ def test_claim_with_the_wrong_uid_is_refused(plugin):
 def test_device_that_the_driver_does_not_have_is_refused(plugin):
     """A claim that was allocated a device which is not there, as happens when one has just vanished, is refused."""
     good = plugin.claim()
-    stale = plugin.forged_claim(good, [device._replace(name="no-such-device") for device in good.devices()])
+    stale = plugin.forged_claim(good.get(), [MISSING])
 
     plugin.prepare(stale).assert_refused(stale, "a device was prepared that the driver never published")
     plugin.prepare(good).assert_succeeded(good)
 
 
 @contract(sources.GRPC_API, "Copy the pool, device and request of each result from the claim's allocation.")
-def test_reply_matches_the_allocation(plugin):
+def test_reply_matches_the_allocation(vendor, plugin):
     """Each device in the reply is one that was allocated, by pool and name, and is for the request that got it."""
     claim = plugin.claim()
 
     replied = plugin.prepare(claim).devices(claim)
 
-    plugin.needs(replied, "the driver replies with no device, as one that has no use for CDI may")
+    vendor.needs(replied, "the driver replies with no device, as one that has no use for CDI may")
     assert {each.device for each in replied} == claim.devices()
-    assert {request for each in replied for request in each.requests} <= {"main"}
+    assert_none({name for each in replied for name in each.requests} - {"main"}, "the claim has no such request")
+
+
+@contract(sources.GRPC_API, "Go through all the results of the allocation, and give each device its own request.")
+def test_several_devices_and_requests_are_all_prepared(vendor, plugin):
+    """For a claim with two requests, one of them for two devices if there are enough, each device is in the reply."""
+    counts = (2, 1) if len(vendor.devices()) > 2 else (1,)
+    tried = (plugin.claim_if_possible(f"claim-{n}", vendor.request("one"), vendor.request("more", n)) for n in counts)
+    vendor.needs(claim := next(filter(None, tried), None), "there are not two free devices on the node")
+
+    answer = plugin.prepare(plugin.bound(claim))
+
+    vendor.needs(replied := answer.devices(claim), "the driver replies with no device")
+    served = {(request, each.device) for each in replied for request in each.requests or ("one", "more")}
+    assert_none(set(claim.allocation()) - served, "the reply leaves out these devices, or gives them to other requests")
+    vendor.assert_defined(answer.cdi_ids(claim))
+
+
+@contract(sources.RESULTS, "Pass over each result and each opaque configuration whose `driver` is not your name.")
+def test_another_drivers_part_of_a_claim_is_ignored(vendor, plugin, drivers):
+    """A claim that also has a device and parameters of another driver is prepared, and the reply has none of that."""
+    other = drivers.offer([DeviceSpec("foreign")], [vendor.node])
+    config = [other.config(NONSENSE), *vendor.parameters()]
+    claim = plugin.claim_if_possible("claim", other.request("theirs"), vendor.request(), config=config)
+    vendor.needs(claim, "the scheduler finds no device for it")
+
+    replied = plugin.prepare(plugin.bound(claim)).devices(claim)
+
+    assert_none({each.device for each in replied} - claim.devices("main"), "the reply has another driver's device")
+
+
+@pytest.mark.hazardous
+@contract(sources.OPAQUE, "Treat parameters as any user's input: decode them with care, and return an error.")
+def test_invalid_parameters_do_no_harm(vendor, plugin):
+    """A claim with nonsense for parameters gets an answer and can be unprepared, and a good one then works."""
+    claim = plugin.claim("nonsense", [Config(vendor.name, NONSENSE)])
+
+    answer = plugin.prepare(claim)
+
+    if answer.error.startswith(("UNAVAILABLE", "DEADLINE_EXCEEDED")):
+        pytest.fail(f"the driver crashed or hung on the parameters: {answer.error}")
+    plugin.unprepare(claim).assert_succeeded(claim)
+    plugin.delete(claim)
+    good = plugin.claim()
+    plugin.prepare(good).assert_succeeded(good)
+
+
+@pytest.mark.hazardous
+@pytest.mark.recommended
+@contract(sources.OPAQUE, "Validate the parameters, and fail the claim if they are not what you know.")
+def test_invalid_parameters_are_refused(vendor, plugin):
+    """A driver that takes parameters refuses a claim whose parameters are nonsense."""
+    vendor.needs(vendor.parameters(), "no claim.parameters were given, so the driver may take none")
+    claim = plugin.claim("nonsense", [Config(vendor.name, NONSENSE)])
+
+    plugin.prepare(claim).assert_refused(claim, "a claim with nonsense for parameters was prepared")
 
 
 @contract(sources.PREPARING, "Return ids of the form vendor.example/class=name. Vendor and class begin with a letter.")
-def test_cdi_ids_are_well_formed(plugin):
+def test_cdi_ids_are_well_formed(vendor, plugin):
     """Each CDI id in the reply is fully qualified."""
     claim = plugin.claim()
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
 
-    plugin.needs(cdi_ids, NO_CDI)
-    assert [each for each in cdi_ids if not is_well_formed(each)] == [], "CDI ids are not fully qualified"
+    vendor.needs(cdi_ids, NO_CDI)
+    assert_none([each for each in cdi_ids if not is_well_formed(each)], "these CDI ids are not fully qualified")
 
 
 @contract(sources.PREPARING, "Before you reply, write a CDI file that defines each id, and only one that does.")
@@ -125,8 +186,8 @@ def test_cdi_ids_resolve(vendor, plugin):
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
 
-    plugin.needs(cdi_ids, NO_CDI)
-    assert vendor.cdi().unresolved(cdi_ids) == set()
+    vendor.needs(cdi_ids, NO_CDI)
+    vendor.assert_defined(cdi_ids)
 
 
 @contract(sources.PLUGIN_DOCS, "Serialize the calls for a claim. Pods that share it can cause several at once.")
@@ -139,8 +200,9 @@ def test_concurrent_calls_are_safe(vendor, plugin):
 
     replies = {tuple(answer.devices(claim)) for answer in succeeded}
     assert replies == {tuple(afterwards.devices(claim))}, "concurrent prepares gave different replies, or none"
-    assert vendor.cdi().unresolved(afterwards.cdi_ids(claim)) == set()
-    assert not all(answer.refusal(claim) for answer in plugin.call(UNPREPARE, claim, times=AT_ONCE))
+    vendor.assert_defined(afterwards.cdi_ids(claim))
+    refusals = [answer.refusal(claim) for answer in plugin.call(UNPREPARE, claim, times=AT_ONCE)]
+    assert_none(set(refusals) if all(refusals) else [], "every one of the concurrent unprepares failed")
     plugin.prepare(claim).assert_succeeded(claim)
 
 
@@ -148,12 +210,15 @@ def test_concurrent_calls_are_safe(vendor, plugin):
 @pytest.mark.recommended
 @contract(sources.PREPARING, "Check every device before you set one up, or undo the work before you return an error.")
 def test_failed_prepare_leaves_nothing(vendor, plugin):
-    """A prepare that fails on its second device leaves no CDI file, and does not keep the first from another claim."""
-    good, before = plugin.claim(), vendor.cdi()
-    (device,) = good.devices()
-    half_good = plugin.forged_claim(good, [device, device._replace(name="no-such-device")])
+    """A prepare that fails on its second device leaves nothing in CDI, and does not keep the first from others."""
+    model, before = plugin.claim("model"), vendor.cdi()
+    allocated, (device,) = model.get(), model.device_names()
+    plugin.delete(model)
+    half_good = plugin.forged_claim(allocated, [device, MISSING])
 
     plugin.prepare(half_good).assert_refused(half_good, "the prepare did not fail, though a device is missing")
 
-    assert vendor.cdi().files_of(half_good.uid, [], since=before) == set()
+    vendor.assert_no_cdi_left(half_good.uid, [], since=before)
+    plugin.delete(half_good)
+    good = plugin.forged_claim(allocated, [device], "good")
     plugin.prepare(good).assert_succeeded(good)

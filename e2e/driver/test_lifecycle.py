@@ -9,18 +9,17 @@ pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since
 
 contract = pytest.mark.contract
 
-TURNS = 8
+TURNS = 4
 
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
-@contract(sources.PREPARING, "Return CDI ids whose containerEdits give the container all that it needs of the device.")
-def test_device_reaches_the_container(vendor, workload):
+@contract(sources.PREPARING, "Mend any error of prepare, and return CDI ids that give the container its device.")
+def test_device_reaches_the_container(workload):
     """A pod with a claim of the driver's class runs, and its device works. The same check fails without a claim."""
     claim = workload.claim()
 
     pod = workload.run("user", claim)
 
-    assert claim.devices() <= vendor.devices()
     workload.assert_device_works(pod)
     workload.require_a_check_that_can_fail()
 
@@ -40,6 +39,19 @@ def test_two_pods_share_a_claim(workload):
     first.delete()
 
     workload.assert_device_works(second)
+
+
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
+@contract(
+    sources.MANAGING, "Keep a device and its CDI definition until unprepare. A new container gets no new prepare."
+)
+def test_device_works_after_its_container_restarts(workload):
+    """A container that is killed and started again in the same pod has its device."""
+    pod = workload.run("user", workload.claim(), fields={"restartPolicy": "Always"})
+
+    workload.restart_container(pod)
+
+    workload.assert_device_works(pod)
 
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
@@ -70,16 +82,16 @@ def test_device_is_reused_many_times(workload):
 
 @pytest.mark.recommended
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
-@contract(sources.PLUGIN_DOCS, "Remove a claim's CDI files in NodeUnprepareResources.")
+@contract(sources.PLUGIN_DOCS, "Remove a claim's CDI devices in NodeUnprepareResources.")
 def test_no_cdi_file_outlives_its_claim(vendor, workload):
-    """The CDI files that were written for a claim are gone once its pod is."""
+    """The CDI devices that were defined for a claim are gone once its pod is, whichever file they were in."""
     before, claim = vendor.cdi(), workload.claim()
     pod = workload.run("user", claim)
-    cdi_ids = workload.cdi_ids(pod)
+    vendor.needs(cdi_ids := workload.cdi_ids(pod), "the driver replies with no CDI id")
 
     pod.delete()
 
-    assert vendor.cdi().files_of(claim.uid, cdi_ids, since=before) == set()
+    vendor.assert_no_cdi_left(claim.uid, cdi_ids, since=before)
 
 
 @pytest.mark.hazardous

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from dra_conformance.testing import UNPREPARE, until
-from dra_conformance.testing.vendor import sources
+from dra_conformance.testing.vendor import assert_none, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
@@ -46,8 +46,19 @@ def test_device_names_are_unique_in_their_pool(vendor):
         for device in each["spec"].get("devices") or []
     )
 
-    assert len(names) > 0
-    assert [name for name, count in names.items() if count > 1] == []
+    assert len(names) > 0, "the slices have no device"
+    assert_none([name for name, count in names.items() if count > 1], "these pools have a device's name twice")
+
+
+@pytest.mark.hazardous
+@contract(sources.PUBLISHING, WATCH_THE_SLICES)
+def test_deleted_slices_come_back(vendor):
+    """When its slices are deleted, the driver publishes the same devices again."""
+    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
+
+    vendor.delete_slices(old)
+
+    vendor.wait_republished(old, devices)
 
 
 @pytest.mark.hazardous
@@ -68,7 +79,7 @@ def test_slices_name_the_nodes_on_which_the_driver_runs(vendor):
     """A slice that is tied to a node names one on which the driver has a pod, so that its devices can be prepared."""
     named = {each["spec"]["nodeName"] for each in vendor.slices() if "nodeName" in each["spec"]}
 
-    assert named - vendor.pods.nodes() == set()
+    assert_none(named - vendor.pods.nodes(), "slices name these nodes, where the driver has no pod")
 
 
 @pytest.mark.recommended
@@ -82,20 +93,10 @@ def test_slices_are_owned_by_their_node(vendor, cluster):
         for each in vendor.local_slices()
     }
 
-    assert [name for name, uids in owners.items() if node not in uids] == [], (
-        "slices have no owner reference to their Node"
+    vendor.needs(owners, "no slice is tied to a node")
+    assert_none(
+        [name for name, uids in owners.items() if node not in uids], "these have no owner reference to their Node"
     )
-
-
-@pytest.mark.hazardous
-@contract(sources.PUBLISHING, WATCH_THE_SLICES)
-def test_deleted_slices_come_back(vendor):
-    """When its slices are deleted, the driver publishes the same devices again."""
-    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
-
-    vendor.delete_slices(old)
-
-    vendor.wait_republished(old, devices)
 
 
 @pytest.mark.disruptive

@@ -3,11 +3,13 @@
 import pytest
 
 from dra_conformance.testing import Deadline
-from dra_conformance.testing.vendor import sources
+from dra_conformance.testing.vendor import previous_release, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.hazardous, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
+
+NO_CDI = "the driver replies with no CDI id"
 
 
 def assert_unharmed_by(disturb, workload):
@@ -18,7 +20,7 @@ def assert_unharmed_by(disturb, workload):
 
     disturb()
 
-    assert pod.running_containers() == containers
+    assert pod.running_containers() == containers, "the pod's container did not run on"
     workload.assert_device_works(pod)
 
     pod.delete(wait=False)
@@ -40,17 +42,25 @@ def test_pods_survive_a_rolling_update(vendor, workload):
     assert_unharmed_by(vendor.roll, workload)
 
 
+@pytest.mark.disruptive
+@contract(sources.PLUGIN_DOCS, "Read the checkpoint of your previous release, and keep its device names and CDI ids.")
+def test_pods_survive_an_upgrade(vendor, workload):
+    """After an upgrade from the previous image, a running pod's device works, the pod can go, and a new one runs."""
+    with previous_release(vendor) as upgrade:
+        assert_unharmed_by(upgrade, workload)
+
+
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Keep a checkpoint, or name files after the claim's UID and remove them without one.")
 def test_new_instance_undoes_what_the_old_one_prepared(vendor, plugin):
-    """Unprepare removes a claim's CDI files though another process wrote them."""
+    """Unprepare removes a claim's CDI devices though another process wrote them."""
     claim, before = plugin.claim(), vendor.cdi()
-    cdi_ids = plugin.prepare(claim).cdi_ids(claim)
+    vendor.needs(cdi_ids := plugin.prepare(claim).cdi_ids(claim), NO_CDI)
 
     vendor.kill()
     plugin.unprepare(claim).assert_succeeded(claim)
 
-    assert vendor.cdi().files_of(claim.uid, cdi_ids, since=before) == set()
+    vendor.assert_no_cdi_left(claim.uid, cdi_ids, since=before)
 
 
 @contract(sources.PREPARING, "Write your checkpoint atomically, and finish or redo a prepare that was cut short.")
@@ -61,29 +71,34 @@ def test_prepare_that_was_cut_short_can_be_repeated(vendor, plugin):
     plugin.kill_while_preparing(claim)
 
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
-    assert vendor.cdi().unresolved(cdi_ids) == set()
+    vendor.assert_defined(cdi_ids)
     plugin.unprepare(claim).assert_succeeded(claim)
 
 
+@pytest.mark.disruptive
+@pytest.mark.nodes(2)
 @contract(sources.REBOOT, "On every prepare, write the claim's CDI files again, even if your checkpoint has it.")
-def test_prepare_after_a_reboot_restores_the_cdi_files(vendor, plugin):
+def test_prepare_after_a_reboot_restores_the_cdi_files(vendor, plugin, cluster):
     """A reboot empties the CDI folder and spares the checkpoint. The kubelet's repeated prepare mends that."""
-    claim, before = plugin.claim(), vendor.cdi()
-    cdi_ids = plugin.prepare(claim).cdi_ids(claim)
+    claim = plugin.claim()
+    vendor.needs(plugin.prepare(claim).cdi_ids(claim), NO_CDI)
 
-    vendor.kill(losing=vendor.cdi().files_of(claim.uid, cdi_ids, since=before))
-    cdi_ids = plugin.prepare(claim).cdi_ids(claim)
+    vendor.reboot(cluster.node_down)
+    answer = plugin.prepare_patiently(claim)
 
-    assert vendor.cdi().unresolved(cdi_ids) == set()
+    if answer.refusal(claim) or vendor.cdi().unresolved(answer.cdi_ids(claim)):
+        vendor.needs(not vendor.records_boot_id(), "the driver goes by the boot id, which a node on kind keeps")
+    vendor.assert_defined(answer.cdi_ids(claim))
 
 
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Record which claim holds each device, and refuse the device to any other.")
-def test_device_is_not_prepared_for_two_claims(plugin):
-    """If the same device is allocated to a second claim, that one is refused until the first is unprepared."""
+def test_device_is_not_prepared_for_two_claims(vendor, plugin):
+    """If a device for one claim only is allocated to a second, that one is refused until the first is unprepared."""
     first = plugin.claim()
+    vendor.needs("shareID" not in first.results()[0], "the device allows several allocations")
     plugin.prepare(first).assert_succeeded(first)
-    second = plugin.forged_claim(first, sorted(first.devices()))
+    second = plugin.forged_claim(first.get(), first.device_names())
 
     plugin.prepare(second).assert_refused(second, "one device was prepared for two claims")
 

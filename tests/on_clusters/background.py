@@ -19,11 +19,11 @@ PROGRAM = Path(sys.executable).with_name("dra-conformance")
 
 
 class BackgroundRun:
-    def __init__(self, log, artifacts, arguments):
+    def __init__(self, log, artifacts, arguments, command="run"):
         self._log, self.artifacts, self.cluster = log, artifacts, None
         with log.open("w") as file:
-            command = [PROGRAM, "run", f"--artifacts={artifacts}", *arguments]
-            self.process = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT)
+            words = [PROGRAM, command, f"--artifacts={artifacts}", *arguments]
+            self.process = subprocess.Popen(words, stdout=file, stderr=subprocess.STDOUT)
 
     @property
     def output(self):

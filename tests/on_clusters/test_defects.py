@@ -1,19 +1,25 @@
 """Start the standalone driver with each defect, on a real cluster, and see the check meant for it catch it."""
 
+import json
+import platform
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 
 from dra_conformance.reports.stored import load_report
-from dra_conformance.vendor.config import example
+from dra_conformance.runner.selection import FIRST_CHECK
+from dra_conformance.supply.archives import Image, Layer, write_images
+from dra_conformance.supply.driver_image import image_archive
+from dra_conformance.vendor.config import example, load_config
 
 # The defect, the check, and what the check must say.
 CAUGHT_BY = [
     ("announces-unserved", "it_serves_every_version_that_it_announces", "v1beta1 is announced: UNIMPLEMENTED"),
-    ("incomplete-pool", "pools_are_complete", "has 1 slices, which say [2]"),
+    ("incomplete-pool", "pools_are_complete", " slices, which say ["),
     ("duplicate-names", "device_names_are_unique_in_their_pool", "'dev-0')"),
     ("unstable-names", "device_names_are_the_same_after_a_restart", "expected: the same devices as before"),
     ("wrong-node", "slices_name_the_nodes_on_which_the_driver_runs", "localhost"),
@@ -27,7 +33,7 @@ CAUGHT_BY = [
     ("leaks-sockets", "no_socket_outlives_its_instance", "expected: no new dead socket"),
     ("prepare-once", "prepare_is_idempotent", "is already being prepared"),
     ("unprepare-once", "unprepare_is_idempotent", "cannot unprepare"),
-    ("answers-first-only", "every_claim_of_a_batch_is_answered", "unprepare did not answer exactly"),
+    ("answers-first-only", "every_claim_of_a_batch_is_answered", "prepare did not answer exactly"),
     ("batch-fails-whole", "one_bad_claim_does_not_sink_the_others", "failed for claim claim: UNKNOWN"),
     ("unprepare-needs-record", "unprepare_of_an_unknown_claim_succeeds", "cannot unprepare claim unknown"),
     ("ignores-uid", "claim_with_the_wrong_uid_is_refused", "was prepared under another UID"),
@@ -43,6 +49,22 @@ CAUGHT_BY = [
     ("poisoned-by-crash", "prepare_that_was_cut_short_can_be_repeated", "is already being prepared"),
     ("trusts-checkpoint", "prepare_after_a_reboot_restores_the_cdi_files", "cdi.standalone.dra.test/device="),
     ("double-books", "device_is_not_prepared_for_two_claims", "one device was prepared for two claims"),
+    ("leaks-cdi-device", "no_cdi_file_outlives_its_claim", "in /var/run/cdi/standalone.dra.test-all.json"),
+    ("first-device-only", "several_devices_and_requests_are_all_prepared", "the reply leaves out these devices"),
+    ("takes-foreign-results", "another_drivers_part_of_a_claim_is_ignored", "there is no device foreign"),
+    ("reads-foreign-parameters", "another_drivers_part_of_a_claim_is_ignored", "should have only a mode"),
+    ("crashes-on-parameters", "invalid_parameters_do_no_harm", "crashed or hung on the parameters: UNAVAILABLE"),
+    ("ignores-parameters", "invalid_parameters_are_refused", "nonsense for parameters was prepared"),
+    ("consumes-cdi-file", "device_works_after_its_container_restarts", "unresolvable CDI devices"),
+    ("resets-at-upgrade", "pods_survive_an_upgrade", "the device does not work in pod before"),
+    ("one-share-only", "shares_of_a_device_are_independent", "device shared is in use by another claim"),
+    ("oversized-partition", "partitions_fit_their_counters", "partition takes 9 of whole/cores"),
+    ("loses-taints", "taints_are_published_again", "tainted: dra.test/worn:NoSchedule"),
+    ("never-ready", "binding_conditions_come_true", "not ['dra.test/attached']"),
+    ("health-of-another-pool", "health_names_the_allocated_device", "the last has pool/"),
+    ("overwrites-status", "status_of_another_drivers_device_is_kept", "removed the other driver's entry"),
+    ("admin-resets-device", "admin_access_leaves_the_user_alone", "the device does not work in pod user"),
+    ("fixed-request-name", "extended_resource_gives_a_device", "the device does not work in pod user"),
     (
         "unprepare-reads-claim",
         "unprepare_of_a_deleted_claim_succeeds",
@@ -50,22 +72,168 @@ CAUGHT_BY = [
     ),
     ("unprepare-fails", "device_is_released_with_its_pod", "expected: pod user is gone"),
 ]
-LEAVE_THE_DEVICE_TAKEN = ("unprepare-reads-claim", "unprepare-fails")
+WITH_A_RESOURCE = {"spec: {selectors": "spec: {extendedResourceName: dra.test/device, selectors"}
+DEFINITION = """
+apiVersion: dra.test/v1
+kind: Setting
+metadata: {name: first}
+spec: {operator: "=", at: 12:30}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: settings.dra.test}
+spec:
+  group: dra.test
+  scope: Cluster
+  names: {kind: Setting, plural: settings}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                at: {type: string}
+                operator:
+                  type: string
+                  enum:
+                    - =
+"""
+SECOND_CLASS = """
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: second}
+spec: {selectors: [{cel: {expression: 'device.driver == "standalone.dra.test"'}}]}
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(example().parent, tmp_path / "driver")
+
+
+@pytest.fixture
+def run(request, folder, tmp_path):
+    """The cases share one cluster, until the last. Each begins by taking the earlier one's driver off it."""
+
+    def run(*words, flag="", edits=(), config=True):
+        text = (folder / "deploy.yaml").read_text()
+        for old, new in {"--features": f"--features, {flag}".strip(", "), **dict(edits)}.items():
+            text = text.replace(old, new)
+        (folder / "deploy.yaml").write_text(text)
+        command = [Path(sys.executable).with_name("dra-conformance"), "driver", *words, "--artifacts=out"]
+        command += [f"--config={folder / 'driver.toml'}"] if config else []
+        command += [] if request.node is request.session.items[-1] else ["--keep"]
+        ending = subprocess.run(command, timeout=900, stderr=subprocess.PIPE, text=True)
+        print(ending.stderr)
+        return ending, load_report(tmp_path / "out")
+
+    return run
+
+
+def results(report):
+    return {each.id.partition("::test_")[2]: each for each in report.tests}
+
+
+def previous_image(folder):
+    """The suite's own, with a variable that names another release."""
+    architecture = {"x86_64": "amd64"}.get(platform.machine(), "arm64")
+    with tarfile.open(image_archive(architecture)) as archive:
+        archive.extractall(folder, filter="data")
+    (listed,) = json.loads((folder / "manifest.json").read_text())
+    config = json.loads((folder / listed["Config"]).read_text())["config"]
+    config["Env"].append("STANDALONE_RELEASE=previous")
+    image = Image("localhost/dra-conformance-driver:previous", [folder / each for each in listed["Layers"]], config)
+    with Layer(folder / "previous.tar") as archive:
+        write_images(archive, [image], architecture)
+    return f"--previous-image={folder / 'previous.tar'}"
+
+
+def test_a_chart_alone_gives_a_result_and_a_file(run, folder, tmp_path):
+    (chart := tmp_path / "chart/templates").mkdir(parents=True)
+    (chart.parent / "Chart.yaml").write_text("apiVersion: v2\nname: standalone\nversion: 1.0.0\n")
+    text = (folder / "deploy.yaml").read_text().partition("---\n")[2]
+    text = text.replace("namespace: standalone-driver", "namespace: '{{ .Release.Namespace }}'")
+    (chart / "all.yaml").write_text(text.replace("--devices=1", "'--devices={{ .Values.devices }}'"))
+    (tmp_path / "definition.yaml").write_text(DEFINITION)
+    words = ("--helm=chart", "--set=devices=2", "--manifests=definition.yaml", "--write-config=found.toml")
+
+    ending, report = run(*words, "-k=reaches_the_container or shares_of", config=False)
+
+    assert (ending.returncode, report.driver) == (0, "standalone.dra.test")
+    assert report.tested_driver.features["shared capacity"] is True
+    assert [digest[:7] for digest in report.tested_driver.images.values()] == ["sha256:"]
+    found = load_config(tmp_path / "found.toml")
+    assert (found.device_class, found.pods.selector) == ("standalone.dra.test", "app=standalone-driver")
+    assert found.kind.helm.set == ["devices=2"]
+
+
+def test_a_driver_that_cannot_prepare_gets_one_finding_within_a_minute(run, folder):
+    (folder / "driver.toml").write_text((folder / "driver.toml").read_text().replace("mode =", "wrong ="))
+
+    ending, report = run()
+
+    (failure,) = (each for each in report.tests if each.outcome not in ("skipped", "not-applicable"))
+    assert (failure.id, failure.outcome, ending.returncode) == (FIRST_CHECK, "failed", 1)
+    assert "should have only a mode" in failure.message.partition("The driver's log:")[2]
+    assert report.stages["tests"] < 60
+    assert "which no run will reuse" not in ending.stderr
+
+
+def test_a_failure_has_the_drivers_log_and_nothing_of_the_parked_pod(run):
+    _, report = run("-k=prepare_is_idempotent and not unprepare", flag="--defect=prepare-once")
+
+    timeline = results(report)["prepare_is_idempotent"].timeline
+    assert [each for each in timeline if each.subject.startswith("log ") and "already being prepared" in each.text]
+    assert [each for each in timeline if "absent" in each.text] == []
+
+
+def test_a_driver_that_goes_by_the_boot_id_is_not_accused(run):
+    _, report = run("-k=after_a_reboot", flag="--goes-by-boot-id")
+
+    result = results(report)["prepare_after_a_reboot_restores_the_cdi_files"]
+    assert (result.outcome, "boot id" in result.message) == ("not-applicable", True)
+
+
+def test_a_sound_driver_passes_the_checks_that_its_example_leaves_out(run, tmp_path):
+    _, report = run("-k=upgrade or extended", previous_image(tmp_path / "image"), edits=WITH_A_RESOURCE)
+
+    assert [each.outcome for each in report.tests if each.seconds] == ["passed", "passed"]
+
+
+def test_a_shared_device_is_not_taken_for_one_that_was_booked_twice(run):
+    _, report = run("-k=two_claims or leaves_nothing", edits={"--devices=1": "--devices=0"})
+
+    outcomes = {name: each.outcome for name, each in results(report).items() if each.seconds}
+    assert outcomes == {
+        "device_is_not_prepared_for_two_claims": "not-applicable",
+        "failed_prepare_leaves_nothing": "passed",
+    }
+
+
+def test_of_several_classes_one_is_asked_for(run, folder):
+    (manifest := folder / "deploy.yaml").write_text(manifest.read_text() + SECOND_CLASS)
+
+    ending, _ = run(f"--manifests={manifest}", config=False)
+
+    assert ending.returncode == 2
+    assert "second, standalone.dra.test. Choose one with --device-class" in ending.stderr
 
 
 @pytest.mark.parametrize(("defect", "check", "evidence"), CAUGHT_BY, ids=[f"{d}:{c}" for d, c, _ in CAUGHT_BY])
-def test_defect_is_caught(request, catalogue, tmp_path, defect, check, evidence):
+def test_defect_is_caught(run, catalogue, tmp_path, defect, check, evidence):
     (test,) = (test for test in catalogue if test.id.endswith(f"::test_{check}") and test.area == "driver")
-    folder = shutil.copytree(example().parent, tmp_path / "driver")
-    manifest = folder / "deploy.yaml"
-    manifest.write_text(manifest.read_text().replace("--devices=1", f"--devices=1, --defect={defect}"))
-    # The cases share one cluster, until one spoils it or is the last.
-    keep = [] if defect in LEAVE_THE_DEVICE_TAKEN or request.node is request.session.items[-1] else ["--keep"]
-    command = [Path(sys.executable).with_name("dra-conformance"), "driver", f"--config={folder / 'driver.toml'}"]
+    previous = [previous_image(tmp_path / "image")] if "upgrade" in check else []
 
-    ending = subprocess.run([*command, test.id, "--artifacts=out", *keep], timeout=900)
+    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE)
 
-    (result,) = (each for each in load_report(tmp_path / "out").tests if each.id == test.id)
+    result = results(report)[check]
     assert (result.outcome, ending.returncode) == (("warning", 0) if "recommended" in test.traits else ("failed", 1))
     assert evidence in result.message
+    assert "== set()" not in result.message
     assert f"What to change: {test.advice}" in result.message

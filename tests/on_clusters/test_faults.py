@@ -28,9 +28,9 @@ SIGNALS = pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM], ids=l
 def start(tmp_path):
     runs = []
 
-    def start(*arguments, artifacts=None):
+    def start(*arguments, artifacts=None, command="run"):
         name = tmp_path / f"run-{len(runs)}"
-        runs.append(BackgroundRun(name.with_suffix(".log"), artifacts or name, arguments))
+        runs.append(BackgroundRun(name.with_suffix(".log"), artifacts or name, arguments, command))
         return runs[-1]
 
     yield start
@@ -139,6 +139,19 @@ def test_run_after_a_killed_one_clears_it_away(start):
 
     assert_passes(start(ONE_TEST))
     assert killed.leftovers() == []
+
+
+@pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL], ids=lambda sign: sign.name)
+def test_lanes_that_overlap_end_with_their_gate(start, sign):
+    gate = start("--run", "--lanes=default,gates-off,failover", "--jobs=2", command="gate")
+    names = gate.wait_for(r"(?s)Starting cluster (\S+).*Starting cluster (\S+)").groups()
+    gate.process.send_signal(sign)
+
+    assert gate.end(SOON) == (3 if sign == signal.SIGTERM else -sign)
+    assert gate.report.verdict == "inconclusive"
+    folders = [cache_root() / "clusters" / name for name in names]
+    until("both clusters to go", lambda: not any(folder.exists() for folder in folders), deadline=SOON)
+    assert gate.output.count("Starting cluster") == 2
 
 
 def test_worker_dies(start):

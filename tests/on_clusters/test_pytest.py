@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dra_conformance.base.paths import data_root
+from action_steps import run_action
+from dra_conformance.base.paths import cache_root, data_root
 from dra_conformance.reports.stored import load_report
 
 SUITE_TEST = "e2e/test_claims.py::test_device_of_a_named_claim_reaches_the_container"
@@ -94,3 +95,9 @@ def test_the_command_line_runs_ones_own_tests_too(tmp_path):
 
     assert subprocess.run(command, timeout=900).returncode == 1
     assert list(outcomes(tmp_path).values()) == ["failed", "passed", "passed"]
+
+
+def test_the_github_actions_steps_run_a_lane(tmp_path):
+    status, printed, outputs, summary = run_action(tmp_path, cache_root(), lane="default", args=f"--keep {SUITE_TEST}")
+
+    assert (status, outputs["verdict"], "1 passed" in summary) == (0, "partial", True), printed

@@ -3,20 +3,25 @@
 The pod shares the node's process namespace for this, which it does only in the driver lane.
 """
 
+import itertools
 import os
 import signal
 import socket
 import struct
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+
+import grpc
 
 from dra_test_driver import Json, wire
 from dra_test_driver.plugin import PREPARE, Places
 
 _NODE_ROOT = Path("/proc/1/root")
 _KUBELETS_PATIENCE_SECONDS = 45
+_MOST_FILES, _LARGEST_CHECKPOINT = 2000, 8 << 20
 
 
 class Inspector:
@@ -24,14 +29,14 @@ class Inspector:
         self._registry, self._cdi = places.kubelet / "plugins_registry", places.cdi
 
     def introductions(self, driver: str) -> list[Json]:
-        """What each live registration socket of the driver tells the kubelet, newest first."""
+        """What each live registration socket of the driver tells the kubelet, and its `age`, newest first."""
         sockets = sorted(_sockets(self._registry), key=_made_at, reverse=True)
         # Other plugins are asked only if no socket bears the driver's name.
         for group in ([path for path in sockets if driver in str(path)], sockets):
             answers = {path: wire.call(path, wire.REGISTRATION, "GetInfo", {}, timeout=2) for path in group}
             replies = {path: answer.get("reply", {}) for path, answer in answers.items()}
             if found := [
-                reply | {"endpoint": reply["endpoint"] or str(path)}
+                reply | {"endpoint": reply["endpoint"] or str(path), "age": time.time() - _made_at(path) / 1e9}
                 for path, reply in replies.items()
                 if reply.get("name") == driver
             ]:
@@ -58,11 +63,39 @@ class Inspector:
                     specs[str(on_node / file.name)] = file.read_text(errors="replace")
         return specs
 
-    def lose_cdi_specs(self, files: list[str]) -> None:
-        """As a reboot does, which spares /etc/cdi."""
-        for file in map(Path, files):
-            if file.parent == self._cdi:
-                file.unlink(missing_ok=True)
+    def control_groups(self, driver: str) -> str:
+        """Those of the processes that serve the driver. They hold the UIDs of their pods."""
+        processes = [_listener(_here(each["endpoint"])) for each in self.introductions(driver)]
+        return "".join(_groups(process) for process in processes if process)
+
+    def holds_boot_id(self, folders: list[str]) -> bool:
+        """Whether a file in one of these folders of the node does."""
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
+        for folder in (each for each in folders if Path(each).parts[1:2] not in [(), ("proc",), ("sys",), ("dev",)]):
+            for file in itertools.islice(_here(folder).rglob("*"), _MOST_FILES):
+                with suppress(OSError):
+                    if file.is_file() and file.stat().st_size < _LARGEST_CHECKPOINT and boot_id in file.read_bytes():
+                        return True
+        return False
+
+    def watch_health(self, endpoint: str, service: str, device: Json, seconds: float) -> Json:
+        """Read reports until one has the device. `entries` are those of the last."""
+        entries: list[Json] = []
+        try:
+            for report in _health_reports(endpoint, wire.HEALTH[service], seconds):
+                entries = report["entries"]
+                if device in (each.get("device") for each in entries):
+                    break
+        except grpc.RpcError as error:
+            return {"code": error.code().name, "entries": entries}
+        return {"code": "OK", "entries": entries}
+
+    def kill_container(self, pod: str, container: str) -> None:
+        """Every process of that container of the pod with that UID."""
+        for process in (int(each.name) for each in Path("/proc").iterdir() if each.name.isdigit()):
+            with suppress(OSError):
+                if f"pod{pod}" in (groups := _groups(process)) and container in groups:
+                    os.kill(process, signal.SIGKILL)
 
     def kill(self, endpoint: str, pods: list[str]) -> None:
         os.kill(_server(endpoint, pods), signal.SIGKILL)
@@ -88,6 +121,17 @@ def _call(endpoint: str, service: str, method: str, claims: list[Json]) -> Json:
     start = time.time()
     answer = wire.call(_here(endpoint), wire.DRA[service], method, {"claims": claims}, _KUBELETS_PATIENCE_SECONDS)
     return answer | {"start": start, "end": time.time()}
+
+
+def _health_reports(endpoint: str, service: wire.Service, seconds: float) -> Iterator[Json]:
+    method = wire._method(service, name := "NodeWatchResources")
+    with grpc.insecure_channel(f"unix:{_here(endpoint)}", [("grpc.default_authority", "localhost")]) as channel:
+        codecs = wire._encoder(method.input_type), wire._decoder(method.output_type)
+        yield from channel.unary_stream(f"/{service.name}/{name}", *codecs)({}, timeout=seconds)
+
+
+def _groups(process: int) -> str:
+    return Path(f"/proc/{process}/cgroup").read_text().replace("_", "-")
 
 
 def _here(path: str) -> Path:
@@ -125,7 +169,6 @@ def _server(endpoint: str, pods: list[str]) -> int:
     """No process is ever signalled unless it is in one of the pods with these UIDs."""
     if not (process := _listener(_here(endpoint))):
         raise LookupError(f"nothing listens on {endpoint}")
-    groups = Path(f"/proc/{process}/cgroup").read_text().replace("_", "-")
-    if not any(f"pod{uid}" in groups for uid in pods):
+    if not any(f"pod{uid}" in _groups(process) for uid in pods):
         raise LookupError(f"the process that listens on {endpoint} is in none of the pods that the selector matches")
     return process

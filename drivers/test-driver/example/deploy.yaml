@@ -1,4 +1,4 @@
-# The test driver as an ordinary driver, with one device on each node.
+# The test driver as an ordinary driver, with one plain device on each node, and from 1.34 one for each feature.
 apiVersion: v1
 kind: Namespace
 metadata: {name: standalone-driver, labels: {pod-security.kubernetes.io/enforce: privileged}}
@@ -12,7 +12,9 @@ kind: ClusterRole
 metadata: {name: standalone-driver}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], verbs: ["associated-node:update"]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +41,7 @@ spec:
         - name: driver
           image: localhost/dra-conformance-driver:kind # The suite's own image, which every kind node has.
           command: [python3, -m, dra_test_driver.standalone]
-          args: [--name=standalone.dra.test, --node=$(NODE), --devices=1]
+          args: [--name=standalone.dra.test, --node=$(NODE), --devices=1, --features]
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
           securityContext: {privileged: true}
           volumeMounts:

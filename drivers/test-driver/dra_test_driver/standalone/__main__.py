@@ -9,14 +9,17 @@ import threading
 from pathlib import Path
 
 from dra_test_driver import Json, wire
+from dra_test_driver.health import Health
 from dra_test_driver.kube import ApiError, Kube
 from dra_test_driver.plugin import PREPARE, UNPREPARE
 from dra_test_driver.slices import Publisher
 from dra_test_driver.standalone import inventory
+from dra_test_driver.standalone.claims import Claims
 from dra_test_driver.standalone.defects import DEFECTS
 from dra_test_driver.standalone.service import Service
 
 _KUBELET, _CDI = Path("/var/lib/kubelet"), Path("/var/run/cdi")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _VERSIONS = ("v1", "v1beta1")
 
 
@@ -25,32 +28,47 @@ def main() -> None:
     parser.add_argument("--name", required=True)
     parser.add_argument("--node", required=True)
     parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--features", action="store_true", help="from 1.34: special devices, health and status")
+    parser.add_argument("--goes-by-boot-id", action="store_true", help="prepare a claim anew only after a reboot")
     parser.add_argument("--defect", choices=DEFECTS)
     arguments = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(levelname).1s %(message)s")
     name, defect, kube = arguments.name, arguments.defect, Kube()
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
 
     api, node = inventory.newest_api(kube), kube.request("GET", f"/api/v1/nodes/{arguments.node}")
     prefix = secrets.token_hex(3) if defect == "unstable-names" else "dev"
-    devices = [f"{prefix}-{number}" for number in range(arguments.devices)]
+    features = arguments.features and api.endswith("/v1")
+    devices: list[Json] = [{"name": f"{prefix}-{number}"} for number in range(arguments.devices)]
+    if features:  # 1.34 holds each request for capacity against the first device of a slice.
+        devices = [each | inventory.MEMORY for each in devices] + inventory.special_devices(defect)
+    claims, names = Claims(kube, api, name, arguments.node, defect), [each["name"] for each in devices]
 
-    def read_claim(namespace: str, claim: str) -> Json:
-        return kube.request("GET", f"/apis/{api}/namespaces/{namespace}/resourceclaims/{claim}")
-
-    service = Service(name, _KUBELET / "plugins" / name, _CDI, devices, read_claim, defect)
-    if defect == "resets-on-start":
+    folder = _KUBELET / "plugins" / name
+    boot = _BOOT_ID.read_text().strip() if arguments.goes_by_boot_id else ""
+    service = Service(name, folder, _CDI, names, claims, defect, reports=features, boot=boot)
+    if defect == "resets-on-start" or (_is_new_release(folder) and defect == "resets-at-upgrade"):
         service.reset()
-    listeners = _listen(name, service, defect)
+    health = Health() if features else None
+    for device in names if health else []:
+        assert health
+        health.set("pool" if defect == "health-of-another-pool" else arguments.node, device, "Healthy", "", 0)
+    listeners = _listen(name, service, health, defect)
 
     publisher = Publisher(kube, inventory.selector(node))
     slices = inventory.slices(api, name, node, devices, defect)
     inventory.delete_outdated(kube, api, node, slices)
     publisher.publish(name, slices)
+    if defect == "loses-taints":
+        for published in slices[0]["spec"]["devices"]:
+            published.pop("taints", None)
     while not told_to_stop.wait(1):
         try:
             if defect != "publishes-once":
                 publisher.restore()
+            if features:
+                claims.attach()
         except ApiError as error:
             logging.warning("could not publish: %s", error)
 
@@ -61,7 +79,16 @@ def main() -> None:
     os._exit(0)  # Without waiting for gRPC's worker threads.
 
 
-def _listen(name: str, service: Service, defect: str | None) -> list[wire.Listener]:
+def _is_new_release(folder: Path) -> bool:
+    """An image tells its release in a variable."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file, release = folder / "release", os.environ.get("STANDALONE_RELEASE", "current")
+    earlier = file.read_text() if file.exists() else release
+    file.write_text(release)
+    return earlier != release
+
+
+def _listen(name: str, service: Service, health: Health | None, defect: str | None) -> list[wire.Listener]:
     instance = f"-{secrets.token_hex(3)}" if defect == "leaks-sockets" else ""
     endpoint = _KUBELET / "plugins" / name / f"dra{instance}.sock"
     versions = [wire.DRA[version].announced_as for version in _VERSIONS]
@@ -69,8 +96,12 @@ def _listen(name: str, service: Service, defect: str | None) -> list[wire.Listen
     handlers: dict[str, wire.Handler] = {PREPARE: service.prepare, UNPREPARE: service.unprepare}
     registration: dict[str, wire.Handler] = {"GetInfo": lambda *_: introduction, "NotifyRegistrationStatus": _hear}
     served = _VERSIONS[:1] if defect == "announces-unserved" else _VERSIONS
+    services = {wire.DRA[version]: handlers for version in served}
+    if health:
+        services |= {each: {"NodeWatchResources": health.watch} for each in wire.HEALTH.values()}
+        versions += [each.announced_as for each in wire.HEALTH.values()]
     return [
-        wire.Listener(endpoint, {wire.DRA[version]: handlers for version in served}),
+        wire.Listener(endpoint, services),
         wire.Listener(_KUBELET / "plugins_registry" / f"{name}{instance}.sock", {wire.REGISTRATION: registration}),
     ]
 

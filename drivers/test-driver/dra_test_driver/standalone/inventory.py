@@ -7,6 +7,9 @@ from urllib.parse import urlencode
 from dra_test_driver import Json
 from dra_test_driver.kube import Kube
 
+ATTACHED = "dra.test/attached"
+MEMORY = {"capacity": {"memory": {"value": "8Gi"}}}
+
 _LABEL = "dra.test/publisher"
 
 
@@ -19,20 +22,34 @@ def selector(node: Json) -> str:
     return f"{_LABEL}={node['metadata']['uid']}"
 
 
-def slices(api: str, driver: str, node: Json, devices: list[str], defect: str | None) -> list[Json]:
+def special_devices(defect: str | None) -> list[Json]:
+    """One for each feature that a slice can show. Where its gate is off, it is a plain device."""
+    size = "9" if defect == "oversized-partition" else "4"
+    features: dict[str, Json] = {
+        "shared": {"allowMultipleAllocations": True, **MEMORY},
+        "partition": {"consumesCounters": [{"counterSet": "whole", "counters": {"cores": {"value": size}}}]},
+        "tainted": {"taints": [{"key": "dra.test/worn", "effect": "NoSchedule"}]},
+        "attached": {"bindingConditions": [ATTACHED], "bindingFailureConditions": ["dra.test/failed"]},
+    }
+    return [{"name": name, "attributes": {"model": {"string": name}}} | more for name, more in features.items()]
+
+
+def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str | None) -> list[Json]:
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
     metadata = {"labels": {_LABEL: uid}, "ownerReferences": [] if defect == "no-owner" else [owner]}
-    count = 2 if defect in ("incomplete-pool", "duplicate-names") else 1
-    spec = {
-        "driver": driver,
-        "nodeName": name,
-        "pool": {"name": name, "generation": 1, "resourceSliceCount": count},
-        "devices": [{"name": device} | ({"basic": {}} if api.endswith("beta1") else {}) for device in devices],
-    }
-    specs = [spec, spec] if defect == "duplicate-names" else [spec]
+    contents: list[Json] = [{"devices": [each | ({"basic": {}} if api.endswith("beta1") else {}) for each in devices]}]
+    contents *= 2 if defect == "duplicate-names" else 1
+    if any("consumesCounters" in each for each in devices):
+        counters = {"sharedCounters": [{"name": "whole", "counters": {"cores": {"value": "8"}}}]}
+        with_devices = node["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.34.")  # Later they must be apart.
+        contents = [each | counters for each in contents] if with_devices else [*contents, counters]
+    pool = {"name": name, "generation": 1, "resourceSliceCount": len(contents) + (defect == "incomplete-pool")}
+    specs = [{"driver": driver, "nodeName": name, "pool": pool} | each for each in contents]
     if defect == "wrong-node":
-        specs.append(spec | {"nodeName": "localhost", "pool": {"name": uid, "generation": 1, "resourceSliceCount": 1}})
+        specs.append(
+            specs[0] | {"nodeName": "localhost", "pool": {"name": uid, "generation": 1, "resourceSliceCount": 1}}
+        )
     digest = hashlib.sha256(json.dumps([metadata, specs]).encode()).hexdigest()[:12]
     return [
         {"apiVersion": api, "kind": "ResourceSlice", "metadata": metadata | {"name": f"{digest}-{n}"}, "spec": each}

@@ -1,6 +1,9 @@
 """Prepare and unprepare as a careful driver does, but for the one defect that may be switched on."""
 
+import copy
 import json
+import logging
+import os
 import secrets
 import threading
 import time
@@ -15,6 +18,7 @@ from dra_test_driver.allocation import Grant, grants
 from dra_test_driver.devices import Devices
 from dra_test_driver.kube import ApiError
 from dra_test_driver.standalone.checkpoint import Checkpoint
+from dra_test_driver.standalone.claims import Claims
 
 _SETTLING_SECONDS = 0.1
 """As hardware would, a device takes a moment to set up."""
@@ -31,14 +35,21 @@ class Service:
         folder: Path,
         cdi: Path,
         inventory: list[str],
-        read_claim: Callable[[str, str], Json],
+        claims: Claims,
         defect: str | None,
+        *,
+        reports: bool,
+        boot: str,
     ) -> None:
-        self._name, self._inventory, self._read_claim, self._defect = name, inventory, read_claim, defect
+        """With `boot`, a claim that was prepared under that boot id is not prepared again."""
+        self._name, self._inventory, self._claims, self._defect = name, inventory, claims, defect
+        self._reports, self._boot = reports, boot
         self._folder, self._devices = folder, Devices(name, folder, cdi)
         self._checkpoint = Checkpoint(None if defect == "forgets" else folder / "checkpoint.json")
         self._lock: AbstractContextManager[object] = nullcontext() if defect == "racy" else threading.Lock()
         self._unprepared: dict[str, list[str]] = {}
+        if defect == "leaks-cdi-device":
+            self._devices.spec_file("all").touch()
 
     def prepare(self, request: Json, context: grpc.ServicerContext) -> Json:
         return self._serve(self._prepare, request["claims"], context)
@@ -58,6 +69,7 @@ class Service:
                 with self._lock:
                     results[claim["uid"]] = handle(claim)
             except (Refusal, ApiError, LookupError, OSError) as error:
+                logging.error("claim %s/%s: %s", claim["namespace"], claim["name"], error)
                 if self._defect == "batch-fails-whole":
                     context.abort(grpc.StatusCode.UNKNOWN, str(error))
                 results[claim["uid"]] = {"error": str(error)}
@@ -65,25 +77,48 @@ class Service:
 
     def _prepare(self, claim: Json) -> Json:
         uid, defect = claim["uid"], self._defect
-        stored = self._read_claim(claim["namespace"], claim["name"])
+        stored = self._claims.read(claim["namespace"], claim["name"])
         if stored["metadata"]["uid"] != uid and defect != "ignores-uid":
             raise Refusal(f"claim {claim['name']} has another UID than {uid}")
-        granted, earlier = grants(stored, self._name), self._checkpoint.claims.get(uid)
+        granted, earlier = self._grants(stored), self._checkpoint.claims.get(uid)
         if earlier and (defect == "prepare-once" or (defect == "poisoned-by-crash" and "reply" not in earlier)):
             raise Refusal(f"claim {claim['name']} is already being prepared")
-        if earlier and defect in ("trusts-checkpoint", "racy") and "reply" in earlier:
+        same_boot = earlier and self._boot and earlier.get("boot") == self._boot
+        if earlier and (same_boot or defect in ("trusts-checkpoint", "racy")) and "reply" in earlier:
             return dict(earlier["reply"])
         if defect == "leaves-debris":
             self._devices.prepare(claim, granted)
         self._check_free(uid, granted)
         # The intent is recorded first, so that unprepare finds whatever a crash leaves half made.
-        entry = {"devices": [grant.device for grant in granted]}
+        entry: Json = {"devices": [grant.device for grant in granted if self._is_exclusive(grant)], "boot": self._boot}
+        entry["watched"] = [grant.device for grant in granted if grant.admin_access]
         self._checkpoint.put(uid, entry)
         time.sleep(_SETTLING_SECONDS)
         reply = {"devices": [self._misreport(device) for device in self._devices.prepare(claim, granted)]}
         self._miswrite(uid)
         self._checkpoint.put(uid, entry | {"reply": reply})
+        logging.info("prepared claim %s/%s", claim["namespace"], claim["name"])
+        if self._reports:
+            self._claims.report(stored)
         return reply
+
+    def _grants(self, stored: Json) -> list[Grant]:
+        seen = copy.deepcopy(stored)
+        devices = seen["status"].get("allocation", {}).get("devices", {})
+        for result in devices.get("results", []) if self._defect == "takes-foreign-results" else []:
+            result["driver"] = self._name
+        for entry in devices.get("config", []) if self._defect == "reads-foreign-parameters" else []:
+            entry["opaque"]["driver"] = self._name
+        granted = grants(seen, self._name)
+        for parameters in (entry["parameters"] for grant in granted for entry in grant.config):
+            if parameters.keys() != {"mode"} and self._defect != "ignores-parameters":
+                if self._defect == "crashes-on-parameters":
+                    os._exit(2)
+                raise Refusal(f"the parameters should have only a mode, and have {sorted(parameters)}")
+        return granted[:1] if self._defect == "first-device-only" else granted
+
+    def _is_exclusive(self, grant: Grant) -> bool:
+        return not grant.admin_access and (not grant.share_id or self._defect == "one-share-only")
 
     def _check_free(self, uid: str, granted: list[Grant]) -> None:
         taken = [name for other, entry in self._checkpoint.claims.items() if other != uid for name in entry["devices"]]
@@ -92,7 +127,7 @@ class Service:
         for grant in granted:
             if grant.device not in self._inventory and self._defect != "ignores-inventory":
                 raise Refusal(f"there is no device {grant.device}")
-            if grant.device in taken and self._defect != "double-books":
+            if grant.device in taken and self._is_exclusive(grant) and self._defect != "double-books":
                 raise Refusal(f"device {grant.device} is in use by another claim")
 
     def _unprepare(self, claim: Json) -> Json:
@@ -106,7 +141,12 @@ class Service:
             raise Refusal(f"cannot unprepare claim {claim['name']}")
         if entry:
             if defect == "unprepare-reads-claim":
-                self._read_claim(claim["namespace"], claim["name"])
+                self._claims.read(claim["namespace"], claim["name"])
+            if defect == "leaks-cdi-device":
+                self._devices.spec_file("all").write_text(self._devices.spec_file(uid).read_text())
+            for other, held in self._checkpoint.claims.items() if defect == "admin-resets-device" else ():
+                if set(held["devices"]) & set(entry["watched"]):
+                    self._devices.unprepare(other)
             if defect != "leaks-cdi":
                 self._devices.unprepare(uid)
             self._checkpoint.put(uid, None)
@@ -117,6 +157,7 @@ class Service:
     def _misreport(self, device: Json) -> Json:
         (cdi_id,) = device["cdi_ids"]
         changes: dict[str | None, Json] = {
+            "fixed-request-name": {"requests": ["main"]},
             "wrong-device": {"name": "other"},
             "malformed-cdi-id": {"cdi_ids": [cdi_id.partition("=")[2]]},
             "unresolvable-cdi-id": {"cdi_ids": [f"{cdi_id}-missing"]},
@@ -125,13 +166,14 @@ class Service:
         return device | changes.get(self._defect, {})
 
     def _miswrite(self, uid: str) -> None:
+        file = self._devices.spec_file(uid)
         once = {"hookName": "createRuntime", "path": "/bin/mkdir", "args": ["mkdir", f"{self._folder}/taken-{uid}"]}
         changes: dict[str | None, Json] = {
             "no-mount": {"mounts": [], "env": ["HAS_DEVICE=yes"]},
             "unshareable": {"hooks": [once]},
+            "consumes-cdi-file": {"hooks": [once | {"path": "/bin/rm", "args": ["rm", "-f", str(file)]}]},
         }
         if self._defect in changes:
-            file = self._devices.spec_file(uid)
             spec = json.loads(file.read_text())
             for device in spec["devices"]:
                 device["containerEdits"] |= changes[self._defect]

@@ -1,0 +1,42 @@
+"""What the standalone driver reads from claims, and writes into their status."""
+
+import logging
+import time
+
+from dra_test_driver import Json
+from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.standalone.inventory import ATTACHED
+
+
+class Claims:
+    def __init__(self, kube: Kube, api: str, driver: str, pool: str, defect: str | None) -> None:
+        self._kube, self._api, self._driver, self._pool, self._defect = kube, api, driver, pool, defect
+
+    def read(self, namespace: str, name: str) -> Json:
+        return self._kube.request("GET", f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}")
+
+    def report(self, claim: Json) -> None:
+        """That its devices are attached. If the claim has changed since it was read, nothing is written."""
+        status, metadata, now = claim["status"], claim["metadata"], time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        conditions = [{"type": ATTACHED, "status": "True", "reason": "Done", "message": "", "lastTransitionTime": now}]
+        keys, written = ("driver", "pool", "device", "shareID"), status.get("devices", [])
+        own = {repr(each): each for each in ({key: r[key] for key in keys if key in r} for r in self._results(claim))}
+        if any(each["driver"] == self._driver for each in written):
+            return
+        kept = [] if self._defect == "overwrites-status" else written
+        status["devices"] = kept + [each | {"conditions": conditions} for each in own.values()]
+        path = f"/apis/{self._api}/namespaces/{metadata['namespace']}/resourceclaims/{metadata['name']}/status"
+        try:
+            self._kube.request("PUT", path, claim)
+        except ApiError as error:
+            logging.warning("could not write the status of claim %s: %s", metadata["name"], error)
+
+    def attach(self) -> None:
+        """Let go each pod that waits for a binding condition."""
+        for claim in self._kube.request("GET", f"/apis/{self._api}/resourceclaims")["items"]:
+            if any(each.get("bindingConditions") for each in self._results(claim)) and self._defect != "never-ready":
+                self.report({"apiVersion": self._api, "kind": "ResourceClaim"} | claim)
+
+    def _results(self, claim: Json) -> list[Json]:
+        results = claim["status"].get("allocation", {}).get("devices", {}).get("results", [])
+        return [each for each in results if (each["driver"], each["pool"]) == (self._driver, self._pool)]

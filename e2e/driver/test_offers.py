@@ -1,0 +1,165 @@
+"""What a driver says that it offers. A check of what it does not offer is not applicable."""
+
+import pytest
+from kubernetes.utils import parse_quantity
+
+from dra_conformance.testing import DeviceSpec, comes_true, until
+from dra_conformance.testing.vendor import assert_none, sources
+
+pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+
+contract, gates = pytest.mark.contract, pytest.mark.gates
+
+
+def given(something, otherwise):
+    """The driver has the feature, so a check that cannot get at it is skipped, and the verdict is partial."""
+    if not something:
+        pytest.skip(f"{otherwise}. Free a device, or try another --device-class or version of Kubernetes")
+
+
+@gates(DRAConsumableCapacity=True)
+@contract(sources.CAPACITY, "Keep your records and CDI devices by claim and share id, and not by device alone.")
+def test_shares_of_a_device_are_independent(vendor, plugin):
+    """Two claims with shares of one device are both prepared, and one keeps its CDI devices when the other goes."""
+    request = vendor.request(
+        like=vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
+    )
+    first, second = (plugin.claim_if_possible(name, request) for name in ("first", "second"))
+    given(first and second and first.devices() == second.devices(), "the scheduler gave no two shares of a device")
+    plugin.prepare(plugin.bound(first)).assert_succeeded(first)
+
+    answer = plugin.prepare(plugin.bound(second))
+
+    allowed = {"", second.results()[0]["shareID"]}
+    assert_none({each.share_id for each in answer.devices(second)} - allowed, "the reply has another share id")
+    plugin.unprepare(first).assert_succeeded(first)
+    vendor.assert_defined(answer.cdi_ids(second))
+
+
+@gates(DRAPartitionableDevices=True)
+@contract(sources.PARTITIONS, "Let a device consume only counters that its pool has, and no more than there is.")
+def test_partitions_fit_their_counters(vendor, plugin):
+    """Each partition fits into the counters that it draws on, so that it can be allocated, and one is prepared."""
+    partition, sets = vendor.device_with("consumesCounters", "no device consumes counters"), vendor.counter_sets()
+
+    too_large = [
+        f"{device.name} takes {amount['value']} of {use['counterSet']}/{name}"
+        for device, details in vendor.details().items()
+        for use in details.get("consumesCounters", [])
+        for name, amount in use["counters"].items()
+        if name not in (counters := sets.get((device.pool, use["counterSet"]), {}))
+        or parse_quantity(amount["value"]) > parse_quantity(counters[name]["value"])
+    ]
+
+    assert_none(too_large, "these partitions can never be allocated")
+    if claim := plugin.claim_if_possible("claim", vendor.request(like=partition)):
+        vendor.assert_defined(plugin.prepare(plugin.bound(claim)).cdi_ids(claim))
+
+
+@gates(DRADeviceTaints=True)
+@pytest.mark.hazardous
+@pytest.mark.recommended
+@contract(sources.TAINTS, "Keep taints in your own inventory, and not only in the slices, which the kubelet deletes.")
+def test_taints_are_published_again(vendor):
+    """When its slices are deleted, the driver's devices come back with the taints that they had."""
+
+    def taints():
+        found = vendor.details().items()
+        return {f"{d.name}: {t['key']}:{t['effect']}" for d, details in found for t in details.get("taints", [])}
+
+    vendor.needs(before := taints(), "no device has a taint")
+    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
+
+    vendor.delete_slices(old)
+    vendor.wait_republished(old, devices)
+
+    assert_none(before - taints(), "these taints were lost")
+
+
+@gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
+@contract(sources.BINDING, "Watch the claims, and set each binding condition in the device's status once it is ready.")
+def test_binding_conditions_come_true(vendor, plugin):
+    """An allocated device that has binding conditions gets them all, so that its pod is bound, and is prepared."""
+    request = vendor.request(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
+    claim = plugin.claim_if_possible("claim", request)
+    wanted = set(claim.results()[0].get("bindingConditions", [])) if claim else set()
+    given(wanted, "the scheduler gave no device with binding conditions")
+
+    def lacking():
+        conditions = [each for device in claim.status().get("devices", []) for each in device.get("conditions", [])]
+        return wanted - {each["type"] for each in conditions if each["status"] == "True"}
+
+    until("every binding condition to be true", lacking, lambda found: not found, show=lambda f: f"not {sorted(f)}")
+    plugin.prepare(plugin.bound(claim)).assert_succeeded(claim)
+
+
+@gates(ResourceHealthStatus=True)
+@pytest.mark.recommended
+@contract(sources.HEALTH, "List all your devices in each report, under the pool and device names of your slices.")
+def test_health_names_the_allocated_device(vendor, plugin):
+    """The health stream reports on a prepared device by the names in its allocation, which the kubelet looks for."""
+    claim = plugin.claim()
+    (device,) = claim.devices()
+    plugin.prepare(claim).assert_succeeded(claim)
+
+    entries = plugin.health(device)
+
+    vendor.needs(entries, "the driver reports no health")
+    named = {f"{each['device']['pool']}/{each['device']['name']}" for each in entries}
+    if f"{device.pool}/{device.name}" not in named:
+        pytest.fail(f"no report has {device.pool}/{device.name}; the last has {', '.join(sorted(named))}")
+
+
+@gates(DRAResourceClaimDeviceStatus=True)
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
+@contract(sources.STATUS, "Change only your own entries of status.devices, as server-side apply does.")
+def test_status_of_another_drivers_device_is_kept(vendor, workload, drivers, ns):
+    """A driver that reports on its device in a claim's status leaves another driver's entry there."""
+    vendor.needs(vendor.may_write_claim_status(), "its pods may not write the status of a claim")
+    other = drivers.start([DeviceSpec("foreign")], [vendor.node])
+    claim = ns.create_claim(other.request("theirs"), vendor.request(), config=vendor.parameters())
+    pod = workload.create_held("user", claim)
+    pod.wait_scheduled()
+    claim.report(other.device(), true=["Ready"])
+
+    workload.let_start(pod)
+
+    def reporters():
+        return {each["driver"] for each in claim.status().get("devices", [])}
+
+    vendor.needs(comes_true(lambda: vendor.name in reporters(), deadline=3), "it writes no status for its device")
+    if other.name not in reporters():
+        pytest.fail("the driver removed the other driver's entry from status.devices")
+
+
+@gates(DRAAdminAccess=True)
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
+@contract(sources.ADMIN_ACCESS, "For a result with adminAccess, neither set the device up anew nor tear it down.")
+def test_admin_access_leaves_the_user_alone(vendor, workload, plugin, ns):
+    """A device goes on working in its pod while a claim with admin access to it is prepared and unprepared."""
+    ns.allow_admin_access()
+    pod = workload.run("user", claim := workload.claim())
+    (device,) = claim.devices()
+    admin = plugin.claim_if_possible("admin", vendor.request(like=vendor.details().get(device), adminAccess=True))
+    given(admin and admin.devices() == {device}, "the scheduler gave no admin access to the device that is in use")
+
+    refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
+    vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
+    plugin.unprepare(admin).assert_succeeded(admin)
+
+    workload.assert_device_works(pod)
+
+
+@gates(DRAExtendedResource=True)
+@pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
+@contract(
+    sources.EXTENDED_RESOURCES, "Assume nothing of a claim's name or its requests' names. The scheduler makes them."
+)
+def test_extended_resource_gives_a_device(vendor, workload, plugin, ns):
+    """A pod that asks for the extended resource of the driver's class, and has no claim, gets a device that works."""
+    vendor.needs(resource := vendor.extended_resource(), "its class stands for no extended resource")
+
+    pod = workload.run("user", limits={resource: 1})
+
+    vendor.needs(claims := ns.claims(), "a device plugin serves that resource on the node")
+    workload.assert_device_works(pod, plugin.prepared_as(*claims))

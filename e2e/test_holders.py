@@ -1,0 +1,508 @@
+"""The rules of preparation, clean-up, PodResources, health, eviction and quota, for each way to hold a device."""
+
+import re
+import secrets
+from dataclasses import replace
+
+import pytest
+
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    ApiError,
+    Container,
+    Deadline,
+    DeviceSpec,
+    Request,
+    Way,
+    comes_true,
+    throughout,
+    until,
+)
+
+pytestmark = [pytest.mark.holders, pytest.mark.versions(since="1.31")]
+
+A_WHILE = 2
+"""Seconds for which a state must last. A controller that undoes it does so within milliseconds."""
+
+
+def in_a_main_container(way):
+    """For rules that the control plane keeps alike for every container of a pod."""
+    return way.role == "main"
+
+
+def tainted(name, effect):
+    return DeviceSpec(name, fields={"taints": [{"key": "dra.test/taint", "effect": effect}]})
+
+
+@pytest.fixture
+def served(holders, driver):
+    return holders.serve(driver)
+
+
+@pytest.fixture
+def assert_freed(ns):
+    """For a pod that has ended. A group holds on until it goes. Then a named claim is deallocated, and others go."""
+
+    def held():
+        return {claim["metadata"]["uid"]: "allocation" in claim["status"] for claim in ns.objects("ResourceClaim")}
+
+    def check(holder, claim):
+        if holder.group:
+            throughout("the group to keep its claim", claim.reserved_for, {holder.group.uid}.__eq__, seconds=A_WHILE)
+            holder.group.delete()
+        left = {claim.uid: False} if holder.way.source == "named" else {}
+        until(f"{claim} to be freed", held, left.__eq__)
+        throughout(f"{claim} to stay freed, and no other to be made", held, left.__eq__, seconds=A_WHILE)
+
+    return check
+
+
+@pytest.mark.each_way
+def test_device_is_prepared_first_and_reaches_only_its_holder(holders, driver, way):
+    """No container starts before the prepare. The holder gets device and configuration, and its neighbour no trace."""
+    served = holders.serve(driver, [driver.config({"set-by": "class"})])
+    with driver.holding(PREPARE):
+        holder = holders.create(way, served)
+        pod, claim = holder.pod, holder.claim()
+        driver.wait_call(PREPARE, claim)
+        throughout("no container to start", pod.started_containers, [].__eq__, seconds=A_WHILE)
+    pod.wait_running()
+
+    (seen,) = pod.seen("holder")
+    assert ({seen.device}, [each["parameters"] for each in seen.config]) == (claim.devices(), [{"set-by": "class"}])
+    assert pod.traces_of_devices("beside") == []
+    if way.role != "init":
+        assert [trace.split()[0] for trace in pod.traces_of_devices("holder")] == ["variable", "mount", "file"]
+    throughout(
+        "the claim to stay prepared and reserved",
+        lambda: (driver.history(claim).methods(), claim.reserved_for()),
+        ([PREPARE], {holder.consumer.uid}).__eq__,
+        seconds=A_WHILE,
+    )
+
+
+@pytest.mark.each_way
+def test_holder_that_crashes_keeps_its_device(holders, driver, served, way):
+    """After a failed prepare has been repeated, a container that keeps crashing has the same claim at each start."""
+    with driver.failing(PREPARE):
+        holder = holders.create(way, served, restarts=True, exits=1)
+        pod, claim = holder.pod, holder.claim()
+        pod.wait_event("FailedPrepareDynamicResources", "a fault that the test injected")
+        assert pod.started_containers() == []
+    pod.wait_event("Started", hurry=True)
+    calls, status = driver.history(claim), claim.status()
+
+    until("the holder to restart", pod.restart_counts, lambda counts: counts.get("holder"))
+
+    assert holder.devices() == claim.devices()
+    assert (claim.status(), driver.prepared()) == (status, {claim.uid})
+    assert UNPREPARE not in driver.history(claim).methods()[len(calls) :]
+
+
+@pytest.mark.each_way
+def test_deleted_pod_gives_its_device_back_in_order(holders, driver, served, assert_freed, way):
+    """The holder ends, then its claim is unprepared, then its pod goes, and only then is the claim freed for good."""
+    lingers = way.role != "init"
+    holder = holders.run(way, served, lingers=lingers)
+    pod, claim = holder.pod, holder.claim()
+
+    def state():
+        return pod.is_gone(), claim.reserved_for(), driver.history(claim).methods()
+
+    with driver.holding(UNPREPARE):
+        pod.delete(wait=False)
+        if lingers:
+            running = (False, {holder.consumer.uid}, [PREPARE])
+            throughout("no unprepare while the holder runs", state, running.__eq__, seconds=A_WHILE)
+            pod.let_end("holder")
+        driver.wait_call(UNPREPARE, claim)
+        waiting = (False, {holder.consumer.uid}, [PREPARE, UNPREPARE])
+        throughout("pod and claim to wait for the driver", state, waiting.__eq__, seconds=A_WHILE)
+    pod.wait_gone()
+
+    assert_freed(holder, claim)
+    assert (driver.history(claim).methods(), driver.prepared()) == ([PREPARE, UNPREPARE], set())
+
+
+@pytest.mark.each_way(bugs={"extended-claim-outlives-its-pod": lambda way: way.source == "extended"})
+def test_finished_pod_gives_its_device_back(ns, holders, driver, served, assert_freed, way):
+    """When a pod has finished, its claim is unprepared and freed for good, while the pod's object stays."""
+    with driver.holding(PREPARE):
+        holder = holders.create(way, served, finishes=True)
+        claim = holder.claim()
+    holder.pod.wait_finished()
+
+    assert (len(holder.devices()), driver.history(claim).methods()) == (1, [PREPARE, UNPREPARE])
+    if way.by_resource and not comes_true(lambda: not ns.claims()):
+        holder.pod.delete()
+        claim.wait_gone()
+        pytest.fail("the claim of a finished pod went only when the pod was deleted")
+    assert_freed(holder, claim)
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+def test_force_deleted_pod_gives_its_device_back(holders, driver, served, assert_freed, way):
+    """The claim of a pod whose object was removed with no grace is unprepared, and freed for good."""
+    holder = holders.run(way, served, "forced")
+    claim = holder.claim()
+
+    holder.pod.delete(force=True)
+
+    driver.wait_unprepared(claim)
+    assert_freed(holder, claim)
+
+
+@pytest.mark.each_way(only=in_a_main_container, bugs={"extended-claim-outlives-its-pod": Way("extended").__eq__})
+def test_claim_in_use_outlasts_its_deletion(ns, holders, driver, served, way):
+    """A claim that is deleted under a running pod stays as it is, gets no successor, and goes with its consumer."""
+    holder = holders.run(way, served)
+    claim = holder.claim()
+    before = {claim.uid: claim.status()}
+
+    claim.delete()
+
+    throughout("the claim to stay", lambda: {c.uid: c.status() for c in ns.claims()}, before.__eq__, seconds=A_WHILE)
+    assert holder.pod.devices_now("holder") == claim.devices()
+    holder.delete()
+    if way.by_resource and not comes_true(lambda: not ns.claims()):
+        claim.edit_metadata(annotations={"dra.test/changed": "yes"})
+        claim.wait_gone()
+        pytest.fail("the claim of a pod that is gone went only when the claim itself changed")
+    until("no claim to be left", ns.claims, [].__eq__)
+
+
+@pytest.mark.each_way
+def test_device_has_one_holder_at_a_time(holders, drivers, words, way):
+    """A pod waits for as long as another holds the only device in the same way, and gets it when that has gone."""
+    driver = drivers.offer(1)
+    served = holders.serve(driver)
+    first = holders.create(way, served, "first", parked=True)
+    first.pod.wait_scheduled()
+    second = holders.create(way, served, "second", parked=True)
+    second.pod.wait_unschedulable(words.no_fit)
+    throughout("the second pod to wait", lambda: not second.pod.is_scheduled(), seconds=A_WHILE)
+
+    first.delete()
+
+    second.pod.wait_scheduled()
+    assert second.claim().devices() == driver.devices()
+
+
+@pytest.mark.each_way(
+    only=lambda way: in_a_main_container(way) and way.source != "named",
+    bugs={"long-name-gets-no-extended-claim": lambda way: way.by_resource},
+)
+def test_longest_name_gets_a_claim(holders, drivers, way):
+    """A pod or a group whose name has the 253 characters that are allowed gets a claim like any other."""
+    driver = drivers.offer()
+    pod = holders.create(way, holders.serve(driver), ".".join(["n" * 63] * 4)[:253], parked=True).pod
+
+    def complaints():
+        return [each for each in pod.events("FailedScheduling") if "metadata.generateName" in each]
+
+    until("the pod to be scheduled, or to fail to be", lambda: pod.is_scheduled() or complaints())
+    if not pod.is_scheduled():
+        pytest.fail(f"no claim could be named after the pod: ...{complaints()[0][-80:]}")
+
+
+@pytest.mark.each_way
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_podresources_lists_the_device_under_its_holder(holders, served, podresources, way):
+    """List and Get give claim and devices for a holder that still runs and for no other container, and keep to it."""
+    holder = holders.run(way, served, count=2)
+    pod, claim = holder.pod, holder.claim()
+
+    entry = podresources.listed(pod)
+
+    held = {} if way.role == "init" else {"holder": ([claim.name], sorted(holder.devices()))}
+    assert {name: (each.claims, each.devices()) for name, each in entry.containers.items()} == held | {
+        "beside": ([], [])
+    }
+    assert holder.devices() == claim.devices()
+    pod.label(synced="again")
+    throughout("the same from Get", lambda: podresources.get(pod), entry.__eq__, seconds=A_WHILE)
+
+
+@pytest.mark.each_way(
+    only=lambda way: way.role != "init",
+    bugs={
+        "no-health-for-generated-claims": Way("generated").__eq__,
+        "no-health-for-named-claims": Way("named").__eq__,
+        "no-health-for-extended-resources": lambda way: way.by_resource,
+        "no-health-for-sidecars": lambda way: way.role == "sidecar",
+    },
+)
+@pytest.mark.versions(since="1.34")
+@pytest.mark.gates(ResourceHealthStatus=True)
+def test_health_is_shown_for_the_holder(holders, drivers, cluster, way):
+    """A pod's status follows the health of the device that a running container holds, and keeps to the last report."""
+    driver = drivers.start(health=True)
+    served = holders.serve(driver)
+    working = Way("generated" if cluster.has_known_bug("no-health-for-named-claims") else "named")
+    holder, control = holders.run(way, served), holders.run(working, served, "control")
+
+    for state in ("Unhealthy", "Healthy"):
+        for each in (holder, control):
+            driver.report_health(*each.devices(), state)
+        control.pod.wait_health(state, container="holder")  # So the kubelet has had both reports.
+        holder.pod.wait_health(state, container="holder", hurry=True, deadline=Deadline.GLANCE)
+
+    holder.pod.label(synced="again")
+    throughout("the health to stay", holder.pod.health, holder.pod.health().__eq__, seconds=A_WHILE)
+
+
+@pytest.mark.each_way(bugs={"taint-spares-extended-resources": lambda way: way.by_resource})
+@pytest.mark.gates(DRADeviceTaints=True)
+def test_no_execute_evicts_the_holder_of_that_device(holders, drivers, way):
+    """A NoExecute taint evicts the pod that holds the device, and not one that holds another in the same way."""
+    driver = drivers.offer(0)
+    published, served = driver.pools.publish(["a", "b", "c"]), holders.serve(driver)
+    hit, spared = (holders.create(way, served, name, parked=True) for name in ("hit", "spared"))
+    witness = holders.create(Way(), served, "witness", parked=True)
+    for each in (hit, spared, witness):
+        each.pod.wait_scheduled()
+    (clean,) = spared.claim().device_names()
+
+    published.change([DeviceSpec(name) if name == clean else tainted(name, "NoExecute") for name in "abc"])
+
+    witness.pod.wait_gone()
+    assert comes_true(hit.pod.is_leaving), f"the taint evicted a pod with a named claim, but not the {way} holder"
+    throughout("the other pod to stay", lambda: not spared.pod.is_leaving(), seconds=A_WHILE)
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.gates(DRADeviceTaints=True)
+def test_tainted_device_is_withheld_until_it_is_clean(holders, drivers, words, way):
+    """A pod waits while the only device has a NoSchedule taint, and gets it when the taint has gone."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([tainted("only", "NoSchedule")])
+    holder = holders.create(way, holders.serve(driver), parked=True)
+    holder.pod.wait_unschedulable(words.no_fit)
+    throughout("the pod to wait", lambda: not holder.pod.is_scheduled(), seconds=A_WHILE)
+
+    published.change([DeviceSpec("only")])
+
+    holder.pod.wait_scheduled()
+    assert holder.claim().device_names() == ["only"]
+
+
+FABRIC = DeviceSpec("fabric", fields={"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]})
+has_binding = pytest.mark.gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
+
+
+def allocated_claim(ns):
+    """Until a pod is bound, its status need not name the claim for its extended resources."""
+    (claim,) = until("an allocated claim", lambda: [each for each in ns.claims() if each.is_allocated()])
+    return claim
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@has_binding
+def test_holder_is_bound_only_when_its_device_is_ready(ns, holders, drivers, way):
+    """A pod whose device has a binding condition stays unbound until the driver reports that condition as true."""
+    driver = drivers.offer([FABRIC])
+    pod = holders.create(way, holders.serve(driver), parked=True).pod
+    claim = allocated_claim(ns)
+    throughout("the pod to wait for its device", lambda: not pod.is_scheduled(), seconds=A_WHILE)
+
+    claim.report(driver.device(), true=["Attached"])
+
+    pod.wait_scheduled()
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@has_binding
+def test_holder_gets_another_device_when_binding_fails(ns, holders, drivers, way):
+    """When its device reports a binding failure, a pod is bound with the one that replaces it, and has one claim."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([FABRIC])
+    holder = holders.create(way, holders.serve(driver), parked=True)
+    claim = allocated_claim(ns)
+
+    published.change([DeviceSpec("spare")])
+    claim.report(published.device("fabric"), true=["Broken"])
+
+    holder.pod.wait_scheduled()
+    assert holder.claim().device_names() == ["spare"]
+    until("no other claim", lambda: [each.uid for each in ns.claims()], [holder.claim().uid].__eq__)
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@has_binding
+def test_pod_that_goes_before_it_is_bound_gives_its_device_back(ns, holders, drivers, assert_freed, way):
+    """The claim of a pod that is deleted while it waits for its device to become ready is freed for good."""
+    holder = holders.create(way, holders.serve(drivers.offer([FABRIC])), parked=True)
+    claim = allocated_claim(ns)
+
+    holder.pod.delete()
+
+    if holder.group:
+        holder.group.delete()
+    assert_freed(replace(holder, group=None), claim)
+
+
+@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.gates(DRAConsumableCapacity=True)
+def test_holders_share_a_device_up_to_its_capacity(holders, drivers, words, way):
+    """Each holder of a shared device is charged the default of its capacity, and one for which none is left waits."""
+    memory = {"value": "2Gi", "requestPolicy": {"default": "1Gi"}}
+    driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True, "capacity": {"m": memory}})])
+    served = holders.serve(driver)
+
+    for name in ("first", "second"):
+        holders.create(way, served, name, parked=True).pod.wait_scheduled()
+
+    holders.create(way, served, "third", parked=True).pod.wait_unschedulable(words.no_fit)
+
+
+def class_counter(served):
+    return f"{served.name}.deviceclass.resource.k8s.io/devices"
+
+
+def implicit_counter(served):
+    return f"requests.deviceclass.resource.kubernetes.io/{served.name}"
+
+
+def explicit_counter(served):
+    return f"requests.{served.driver}/widget"
+
+
+def exceeds_the_quota(objects, words, body):
+    try:
+        objects.try_out(body)
+    except ApiError as error:
+        return words.quota_exceeded in error.message
+    return False
+
+
+under_other_names = [pytest.mark.versions(since="1.35"), pytest.mark.gates(DRAExtendedResource=True)]
+
+
+@pytest.mark.each_way(only=lambda way: in_a_main_container(way) or way.by_resource)
+@pytest.mark.parametrize(
+    "counter",
+    [
+        pytest.param(class_counter, id="class"),
+        pytest.param(implicit_counter, id="implicit", marks=under_other_names),
+        pytest.param(explicit_counter, id="explicit", marks=under_other_names),
+    ],
+)
+def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, objects, words, counter, way):
+    """A quota admits a holder that fills it, keeps out one more, and is empty again when its claim has gone."""
+    driver = drivers.offer()
+    served = holders.serve(driver)
+    name = counter(served)
+    ns.set_quota({name: 2})
+    too_large = objects.claim(Request("main", served, 3))
+    until("the quota to be in force", lambda: exceeds_the_quota(objects, words, too_large))
+    holder = holders.create(way, served, "filling", count=2, parked=True)
+    holder.pod.wait_scheduled()
+    until("the quota to count two devices", ns.quota_used, {name: 2}.__eq__)
+    throughout("it to count them once", ns.quota_used, {name: 2}.__eq__, seconds=A_WHILE)
+
+    try:
+        extra = holders.create(way, served, "extra", parked=True)
+    except ApiError as error:  # Where Kubernetes makes the claim, the refusal comes later, and the pod waits.
+        if words.quota_exceeded not in error.message:
+            raise
+    else:
+        throughout(
+            "no second claim", lambda: (len(ns.claims()), extra.pod.is_scheduled()), (1, False).__eq__, seconds=3
+        )
+        extra.delete()
+
+    if way.source == "named":
+        holder.claim().delete()
+    holder.delete()
+    until("the quota to be empty", ns.quota_used, {name: 0}.__eq__)
+
+
+@pytest.mark.versions(since="1.35")
+@pytest.mark.gates(DRAExtendedResource=True)
+def test_quota_on_the_implicit_name_needs_no_explicit_one(ns, drivers, objects, words):
+    """A quota on a class's implicit resource refuses a claim as it refuses a pod, though the class declares no name."""
+    plain = drivers.offer().device_class
+    pod = ns.pod_body("greedy", [], [Container("main", limits={implicit_counter(plain).removeprefix("requests."): 2})])
+    ns.set_quota({implicit_counter(plain): 1})
+
+    until("the quota to refuse a pod", lambda: exceeds_the_quota(objects, words, pod))
+
+    claim = objects.claim(Request("main", plain, 2))
+    assert exceeds_the_quota(objects, words, claim), "the quota refused a pod, but not a claim for the same devices"
+
+
+@pytest.mark.each_way(only=lambda way: in_a_main_container(way) or way.by_resource)
+@pytest.mark.disruptive
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+def test_holder_outlasts_a_restart_of_the_kubelet(holders, driver, served, cluster, podresources, way):
+    """A restarted kubelet leaves the holder running and listed as before, and unprepares its claim when it goes."""
+    holder = holders.run(way, served)
+    pod, claim = holder.pod, holder.claim()
+    before = (pod.running_containers(), podresources.get(pod), {claim.uid})
+
+    cluster.restart_kubelet(driver.node)
+
+    def state():
+        return pod.running_containers(), podresources.get(pod), driver.prepared()
+
+    throughout("the pod to run on with its claim", state, before.__eq__, seconds=A_WHILE)
+    pod.delete()
+    assert driver.prepared() == set()
+
+
+@pytest.mark.each_way(only=lambda way: str(way) in ("generated-init", "extended-sidecar", "group-generated"))
+@pytest.mark.disruptive
+@pytest.mark.nodes(2)
+def test_holder_has_its_device_again_after_a_power_cut(holders, drivers, cluster, way):
+    """When a node has lost its power, a pod that restarts has its claim prepared anew before its holder runs again."""
+    driver = drivers.start(nodes=cluster.nodes[-1:])
+    holder = holders.run(way, holders.serve(driver), restarts=True)
+    pod, claim = holder.pod, holder.claim()
+    status, containers = claim.status(), pod.running_containers()
+
+    with cluster.node_down(driver.node):
+        pass
+    pod.wait_restarted(containers)
+
+    assert holder.devices() == claim.devices()
+    assert (claim.status(), driver.prepared()) == (status, {claim.uid})
+    assert driver.history(claim).methods() == [PREPARE, PREPARE]
+
+
+@pytest.mark.gates(DRAExtendedResource=True)
+def test_pod_holds_devices_in_several_ways_at_once(ns, holders, driver, served):
+    """A container with a named claim, a template and an extended resource of one class gets three devices."""
+    claims = [ns.create_claim(served), ns.create_template(served)]
+
+    pod = ns.run_pod("user", claims, [Container("main", claims, limits={f"{driver.name}/widget": 1})])
+
+    assert len(pod.devices()) == 3
+    assert pod.devices() == claims[0].devices() | pod.claim(claims[1]).devices() | pod.claim().devices()
+    pod.delete()
+    assert driver.prepared() == set()
+
+
+@pytest.mark.hazardous  # With the bug, the kubelet goes on trying to unprepare the claim.
+@pytest.mark.known_bug("claim-listed-twice-is-never-prepared")
+def test_claim_that_a_pod_lists_twice_is_prepared(ns, driver):
+    """A pod that has two entries for one claim starts, and each entry leads to the claim's device."""
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device())
+    one, two = claim.entry.named("one"), claim.entry.named("two")
+    pod = ns.create_pod("user", [one, two], [Container("main", [one]), Container("other", [two])], node=driver.node)
+    claim.wait_reserved_for(pod)
+
+    def complaints():
+        pod.label(nudged=secrets.token_hex(4))
+        refusals = pod.events("FailedPrepareDynamicResources")
+        return [each for each in refusals if re.search("NodePrepareResources (left out|skipped) 1 ", each)]
+
+    until("the kubelet to start the pod, or to say why not", lambda: pod.started_containers() or complaints())
+    assert driver.prepared() == {claim.uid}
+    if refusals := complaints():
+        pod.delete(force=True)  # Its unprepare fails in the same way, so it would never go.
+        pytest.fail(f"the kubelet wanted two answers for one claim: {refusals}")
+    pod.wait_running()
+    assert pod.devices() == pod.devices("other") == claim.devices()

@@ -1,0 +1,282 @@
+import json
+import random
+import tarfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from dra_conformance.base.errors import HarnessError
+from dra_conformance.builders.objects import RUN_LABEL
+from dra_conformance.builders.pods import Placement
+from dra_conformance.cli import fetch
+from dra_conformance.deploy import hub
+from dra_conformance.deploy.turns import Turns
+from dra_conformance.inside import account, job, parcels, sonobuoy
+from dra_conformance.inside.pod import Order
+from dra_conformance.lanes.files import load_lane
+from dra_conformance.reports.artifacts import Artifacts
+from dra_conformance.reports.junit import junit
+from dra_conformance.results.report import Report
+from samples import BUGGY_TEST, passing_report, with_outcome
+
+
+@pytest.fixture
+def printed(command):
+    def by_kind(*words):
+        status, text = command("job", *words)
+        assert status == 0, text
+        return {body.get("kind"): body for body in yaml.safe_load_all(text)}
+
+    return by_kind
+
+
+def pod_of(bodies):
+    return bodies["Job"]["spec"]["template"]["spec"]
+
+
+def granted(rules):
+    return {
+        (group, resource, verb)
+        for rule in rules
+        for group in rule.get("apiGroups", [])
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def test_the_job_runs_the_image_that_images_names(command, printed):
+    names = command("images", "--suite", "--registry=registry.test/a")[1].split()
+
+    (container,) = pod_of(printed("--registry=registry.test/a"))["containers"]
+
+    assert (container["image"], container["args"]) == (names[1], ["--lane", "default", "--registry", "registry.test/a"])
+    assert names[:1] == command("images", "--registry=registry.test/a")[1].split()
+
+
+def test_shards_run_at_once_share_the_workers_and_are_never_tried_again(printed):
+    spec = (bodies := printed("--shards=3"))["Job"]["spec"]
+
+    assert (spec["completions"], spec["parallelism"], spec["backoffLimitPerIndex"]) == (3, 3, 0)
+    assert pod_of(bodies)["containers"][0]["args"][-2:] == ["--shards=3", "-n4"]
+
+
+def test_its_rights_have_no_wildcard_and_reach_no_secret_and_no_stranger(printed):
+    rights = granted(printed()["ClusterRole"]["rules"])
+
+    assert not {word for right in rights for word in right} & {"*", "secrets", "escalate", "bind", "impersonate"}
+    assert {verb for _, resource, verb in rights if resource == "nodes"} == {"get", "list"}
+
+
+def test_it_holds_the_rights_that_it_gives_the_test_driver():
+    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(), classic=True, inspects=False)
+
+    assert granted(rule for body in bodies for rule in body.get("rules", [])) - granted(job.rights()) == set()
+
+
+def test_the_users_files_travel_with_it_and_the_lane_keeps_its_identity(printed, tmp_path):
+    (tmp_path / "mine.toml").write_text('\ufeff[[clusters]]\nareas = ["claims"] # é\n', newline="\r\n")
+    (tmp_path / "w.toml").write_text(f'waivers = [{{ test = "{BUGGY_TEST}", until = 2099-01-01, reason = "a: b" }}]')
+    (tmp_path / "docker.json").write_text(json.dumps({"auths": {"registry.test": {"auth": "eDp5"}}}))
+
+    bodies = printed("--lane=mine.toml", "--waivers=w.toml", "--pull-secret=docker.json")
+
+    (container,) = pod_of(bodies)["containers"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    assert container["args"] == [
+        *("--lane", f"{mounts['files']}/mine.toml"),
+        *("--pull-secret", f"{mounts['pull-secret']}/{next(iter(bodies['Secret']['data']))}"),
+        *("--waivers", f"{mounts['files']}/waivers"),
+    ]
+    (tmp_path / "there.toml").write_text(bodies["ConfigMap"]["data"]["mine.toml"])
+    assert load_lane("there.toml").sha256 == load_lane("mine.toml").sha256
+    assert bodies["ConfigMap"]["data"]["waivers"] == (tmp_path / "w.toml").read_text()
+
+
+def test_an_argument_is_not_expanded_by_the_kubelet(printed):
+    assert pod_of(printed("--kubelet-dir=/data/$(HOME)"))["containers"][0]["args"][-1] == "/data/$$(HOME)"
+
+
+def test_the_pod_keeps_to_the_chosen_nodes():
+    affinity = Order("image", [], node_selector="pool in (a, b),x!=1, !spot,gpu").spec("account")["affinity"]
+
+    (term,) = affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    assert [list(each.values()) for each in term["matchExpressions"]] == [
+        ["pool", "In", ["a", "b"]],
+        ["x", "NotIn", ["1"]],
+        ["spot", "DoesNotExist"],
+        ["gpu", "Exists"],
+        ["kubernetes.io/os", "In", ["linux"]],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("job --lane upgrade", "lane upgrade needs kind"),
+        ("job --shards 0", "not a number from 1 to 32"),
+        ("job --sonobuoy --shards 2", "--shards cannot go with --sonobuoy"),
+        ("job --namespace Mine", "lower-case letters"),
+        ("job --namespace kube-system", "name a new one"),
+        ("job --node-selector a=b=c", "should look like KEY=VALUE"),
+        ("job --toleration a:Never", "unknown effect"),
+        ("job --waivers missing.toml", "missing.toml: No such file"),
+        ("job -m slwo", "unknown mark 'slwo'"),
+        ("job -k no_such_words", "no test is selected"),
+        ("job test_mine.py", "only the suite's own tests"),
+        ("job --lane driver", "tests a driver"),
+        ("inside", "this is no pod"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_pod_runs(command, tmp_path, monkeypatch, words, complaint):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    (tmp_path / "test_mine.py").write_text("def test_mine(ns): assert ns")
+
+    status, text = command(*words.split())
+
+    assert (status, complaint in text) == (2, True), text
+
+
+class Store:
+    """Stands for the ConfigMaps of a namespace, and for its Job of two shards."""
+
+    def __init__(self):
+        self.bodies = {"dra-conformance": {"metadata": {"uid": "now"}, "spec": {"completions": 2}}}
+
+    def create(self, _, body):
+        self.bodies[body["metadata"]["name"]] = body
+
+    def find(self, path):
+        return self.bodies.get(path.rpartition("/")[2])
+
+    def items(self, *_, **__):
+        return []
+
+
+@pytest.fixture
+def fetched(command, monkeypatch, tmp_path, catalogue):
+    store = Store()
+    monkeypatch.setattr(fetch.existing, "connect", lambda *_: (store, ""))
+    monkeypatch.setattr(fetch, "await_end", lambda *_: None)
+
+    def after(*outcomes, uid="now"):
+        store.__init__()
+        for shard, outcome in enumerate(outcomes, 1):
+            (artifacts := Artifacts(tmp_path / "pod", "")).prepare()
+            artifacts.write(with_outcome(passing_report("default", catalogue, on_kind=False), outcome))
+            parcels.leave(store, "ns", uid, shard, artifacts.folder)
+        return command("fetch", "--kubeconfig=x")
+
+    return after
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status"),
+    [(["skipped", "passed"], 0), (["passed", "error"], 3), (["failed", "error"], 1), (["passed"], 3), (["failed"], 1)],
+)
+def test_fetch_ends_with_the_worst_of_the_shards_and_a_missing_one_is_no_pass(fetched, outcomes, status):
+    assert fetched(*outcomes)[0] == status
+
+
+def test_nothing_of_an_earlier_job_or_an_earlier_fetch_is_taken_for_this_ones(fetched, tmp_path):
+    fetched("passed", "passed")
+    assert len(list(tmp_path.glob("_artifacts/job/shard-*/report.json"))) == 2
+
+    status, text = fetched("passed", "passed", uid="earlier")
+
+    assert (status, "shard 1 left no reports" in text) == (3, True)
+    assert list(tmp_path.glob("_artifacts/job/**/report.json")) == []
+
+
+def test_reports_that_fill_several_config_maps_come_back_whole_or_not_at_all(tmp_path):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    (tmp_path / "in/deep/big").write_bytes(content := random.randbytes(2 * parcels.PART_BYTES))
+    parcels.leave(store := Store(), "ns", "now", 1, tmp_path / "in")
+
+    parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+    assert (tmp_path / "out/deep/big").read_bytes() == content
+
+    store.bodies["reports-now-1-2"]["binaryData"]["reports.zip"] = "AAAA"
+    with pytest.raises(HarnessError, match="are damaged"):
+        parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+    del store.bodies["reports-now-1-1"]
+    with pytest.raises(HarnessError, match="only a part"):
+        parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+
+
+def test_sonobuoy_gets_a_failing_result_when_the_arguments_are_refused(command, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("token")
+    monkeypatch.setattr(account, "FOLDER", tmp_path)
+    variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "1"}
+    for name, value in (variables | {sonobuoy.RESULTS_VARIABLE: str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+
+    assert command("inside", "--lane=defualt")[0] == 2
+
+    with tarfile.open((tmp_path / "done").read_text()) as results:
+        (name,) = sonobuoy.definition(Order("image", []))["sonobuoy-config"]["result-files"]
+        assert "did you mean 'default'" in ElementTree.parse(results.extractfile(f"./{name}")).find(".//error").text
+
+
+def test_a_run_that_judged_nothing_is_not_green_in_junit():
+    assert ElementTree.fromstring(junit(Report(verdict="inconclusive", lane="default"))).find(".//error") is not None
+
+
+def test_sonobuoy_hears_of_progress(catalogue, monkeypatch):
+    heard, tests = [], with_outcome(passing_report("default", catalogue), "failed").tests[:2]
+
+    class Worker(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+
+    with HTTPServer(("127.0.0.1", 0), Worker) as server:
+        monkeypatch.setenv("SONOBUOY_PROGRESS_PORT", str(server.server_port))
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        sonobuoy.tell_progress(tests, 7)
+
+    ((path, update),) = heard
+    assert (path, update["completed"], update["total"], update["failures"]) == ("/progress", 2, 7, [tests[0].id])
+
+
+class Namespaces:
+    def __init__(self):
+        self.labels = {}
+
+    def patch(self, path, body):
+        run = path.rpartition("-")[2]
+        self.labels[run] = body["metadata"]["labels"] | {RUN_LABEL: run}
+
+    def items(self, *_, **__):
+        return [{"metadata": {"labels": labels}} for labels in list(self.labels.values())]
+
+
+def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
+    api, at_work, company = Namespaces(), set(), []
+
+    def shard(run):
+        turns = Turns(api, run)
+        for manner in ("beside", "alone"):
+            turns.take(manner)
+            at_work.add(run)
+            time.sleep(0.1 * int(run))
+            company.extend([at_work - {run}] if manner == "alone" else [])
+            at_work.remove(run)
+        del api.labels[run]
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(shard, "123"))
+
+    assert company == [set()] * 3
+
+
+def test_a_dead_shard_holds_nobody_up_for_long():
+    Turns(api := Namespaces(), "dead").take("alone")
+    began = time.monotonic()
+
+    Turns(api, "live", silence=1.5).take("alone")
+
+    assert 1.5 < time.monotonic() - began < 20

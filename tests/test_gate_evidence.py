@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from dra_conformance.base.paths import data_root
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.results import gate
+from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.results.outcome import Findings, decide
 from dra_conformance.results.report import GateRecord, Program
 from dra_conformance.results.waivers import today
 from samples import BUGGY_TEST, declaration, passing_report, saved, with_known_bug, with_outcome
@@ -81,6 +83,16 @@ def test_a_known_bug_is_judged_by_todays_list(judge, good, edit):
     status, printed = judge(listed)
 
     assert (status, "This release lists no such bug" in printed) == (1, True)
+
+
+@pytest.mark.parametrize("rest", ["\npanic: out of range\n\ngoroutine 1 [running]:", "\n", "\n\n\n"])
+def test_a_known_bug_whose_failure_has_blank_lines_is_one_to_the_gate_too(judge, good, catalogue, rest):
+    test = next(each for each in catalogue if each.id == BUGGY_TEST)
+    findings = Findings(["a device is listed with another device's CDI ids" + rest] * 2)
+    result = decide(test, "main", findings, [known_bugs()["cdi-ids-accumulate"]], strict=False)
+    good.tests = [changed(result, lane="default") if each.id == BUGGY_TEST else each for each in good.tests]
+
+    assert (result.outcome, judge(good)[0]) == ("known-bug", 0)
 
 
 def test_a_bug_of_another_version_or_a_warning_excuses_nothing(judge, good):

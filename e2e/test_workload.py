@@ -287,16 +287,21 @@ def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(n
     member = ns.run_pod("member", [named, template], group=group)
     shared = group.claim(template)
 
-    with cluster.gate_off(GATE, ["kube-controller-manager"]):
-        ns.create_parked_pod("outsider", [template]).claim(template)  # So the controller is at work.
-        throughout(
-            "no claim of its own for the running member",
-            lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
-            [].__eq__,
-            seconds=3,
-        )
+    try:
+        with cluster.gate_off(GATE, ["kube-controller-manager"]):
+            ns.create_parked_pod("outsider", [template]).claim(template)  # So the controller is at work.
+            throughout(
+                "no claim of its own for the running member",
+                lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
+                [].__eq__,
+                seconds=3,
+            )
 
-    assert member.claim(template).uid == shared.uid
+        assert member.claim(template).uid == shared.uid
+    finally:
+        # The kubelet unprepares the claims that the status names. Any other waits for its sweep, once a minute.
+        member.delete(wait=False)
+        member.wait_gone(deadline=Deadline.KUBELET_RETRY)
 
 
 @pytest.mark.disruptive

@@ -9,7 +9,7 @@ import yaml
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.builders.objects import RUN_LABEL
 from dra_conformance.builders.pods import Placement
-from dra_conformance.cluster import existing
+from dra_conformance.cluster import existing, node_choice
 from dra_conformance.deploy import heartbeat, hub
 from dra_conformance.runner import probe
 from samples import planned
@@ -102,14 +102,14 @@ def test_only_ready_linux_nodes_whose_taints_are_tolerated_are_used(tolerated, u
     tainted = node("a", [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}])
     api = Lists([tainted, node("down", ready="False"), node("windows", system="windows"), node("plain")])
 
-    found = existing.usable_nodes(api, None, [existing.toleration(tolerated)])
+    found = node_choice.usable_nodes(api, None, [node_choice.toleration(tolerated)])
 
     assert [each["metadata"]["name"] for each in found] == [*usable, "plain"]
 
 
 def test_with_no_usable_node_the_reasons_are_given():
     with pytest.raises(HarnessError, match="tainted gpu:NoSchedule"):
-        existing.usable_nodes(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
+        node_choice.usable_nodes(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
 
 
 def test_only_a_run_whose_heartbeat_stands_still_is_dead():

@@ -328,7 +328,7 @@ def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
     counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
     ns.create_claim(driver.device_class, name="first")
     ns.set_quota({counter: 1})
-    until("the quota to count the claim", ns.quota_used, {counter: 1}.__eq__)
+    until("the quota to count the claim", ns.quota_used, equals={counter: 1})
     wait_until_a_quota_refuses(objects, driver.request(), words)
 
     with pytest.raises(ApiError, match=words.quota_exceeded):

@@ -172,7 +172,7 @@ def test_quota_counts_each_device_once_under_every_name(ns, driver, serve):
     pod = ns.run_pod("user", [claim], [Container("main", [claim], limits={widget: 1, implicit: 2})])
 
     assert len(pod.devices()) == 4
-    until("four devices under each name", ns.quota_used, dict.fromkeys(counters, 4).__eq__, times=3)
+    until("four devices under each name", ns.quota_used, equals=dict.fromkeys(counters, 4), times=3)
 
 
 @since_1_35

@@ -168,7 +168,7 @@ def test_status_of_a_pod_says_nothing_of_health(ns, drivers):
 
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
 
-    throughout("no health in the status", pod.health, {}.__eq__, seconds=3)
+    throughout("no health in the status", pod.health, equals={}, seconds=3)
 
 
 @pytest.mark.gates(DRAResourcePoolStatus=False)

@@ -49,11 +49,11 @@ def assert_freed(ns):
 
     def check(holder, claim):
         if holder.group:
-            throughout("the group to keep its claim", claim.reserved_for, {holder.group.uid}.__eq__, seconds=A_WHILE)
+            throughout("the group to keep its claim", claim.reserved_for, equals={holder.group.uid}, seconds=A_WHILE)
             holder.group.delete()
         left = {claim.uid: False} if holder.way.source == "named" else {}
-        until(f"{claim} to be freed", held, left.__eq__)
-        throughout(f"{claim} to stay freed, and no other to be made", held, left.__eq__, seconds=A_WHILE)
+        until(f"{claim} to be freed", held, equals=left)
+        throughout(f"{claim} to stay freed, and no other to be made", held, equals=left, seconds=A_WHILE)
 
     return check
 
@@ -66,7 +66,7 @@ def test_device_is_prepared_first_and_reaches_only_its_holder(holders, driver, w
         holder = holders.create(way, served)
         pod, claim = holder.pod, holder.claim()
         driver.wait_call(PREPARE, claim)
-        throughout("no container to start", pod.started_containers, [].__eq__, seconds=A_WHILE)
+        throughout("no container to start", pod.started_containers, equals=[], seconds=A_WHILE)
     pod.wait_running()
 
     (seen,) = pod.seen("holder")
@@ -77,7 +77,7 @@ def test_device_is_prepared_first_and_reaches_only_its_holder(holders, driver, w
     throughout(
         "the claim to stay prepared and reserved",
         lambda: (driver.history(claim).methods(), claim.reserved_for()),
-        ([PREPARE], {holder.consumer.uid}).__eq__,
+        equals=([PREPARE], {holder.consumer.uid}),
         seconds=A_WHILE,
     )
 
@@ -114,11 +114,11 @@ def test_deleted_pod_gives_its_device_back_in_order(holders, driver, served, ass
         pod.delete(wait=False)
         if lingers:
             running = (False, {holder.consumer.uid}, [PREPARE])
-            throughout("no unprepare while the holder runs", state, running.__eq__, seconds=A_WHILE)
+            throughout("no unprepare while the holder runs", state, equals=running, seconds=A_WHILE)
             pod.let_end("holder")
         driver.wait_call(UNPREPARE, claim)
         waiting = (False, {holder.consumer.uid}, [PREPARE, UNPREPARE])
-        throughout("pod and claim to wait for the driver", state, waiting.__eq__, seconds=A_WHILE)
+        throughout("pod and claim to wait for the driver", state, equals=waiting, seconds=A_WHILE)
     pod.wait_gone()
 
     assert_freed(holder, claim)
@@ -154,7 +154,9 @@ def test_force_deleted_pod_gives_its_device_back(holders, driver, served, assert
     assert_freed(holder, claim)
 
 
-@pytest.mark.each_way(only=in_a_main_container, bugs={"extended-claim-outlives-its-pod": Way("extended").__eq__})
+@pytest.mark.each_way(
+    only=in_a_main_container, bugs={"extended-claim-outlives-its-pod": lambda way: way == Way("extended")}
+)
 def test_claim_in_use_outlasts_its_deletion(ns, holders, driver, served, way):
     """A claim that is deleted under a running pod stays as it is, gets no successor, and goes with its consumer."""
     holder = holders.run(way, served)
@@ -163,14 +165,14 @@ def test_claim_in_use_outlasts_its_deletion(ns, holders, driver, served, way):
 
     claim.delete()
 
-    throughout("the claim to stay", lambda: {c.uid: c.status() for c in ns.claims()}, before.__eq__, seconds=A_WHILE)
+    throughout("the claim to stay", lambda: {c.uid: c.status() for c in ns.claims()}, equals=before, seconds=A_WHILE)
     assert holder.pod.devices_now("holder") == claim.devices()
     holder.delete()
     if way.by_resource and not comes_true(lambda: not ns.claims()):
         claim.edit_metadata(annotations={"dra.test/changed": "yes"})
         claim.wait_gone()
         pytest.fail("the claim of a pod that is gone went only when the claim itself changed")
-    until("no claim to be left", ns.claims, [].__eq__)
+    until("no claim to be left", ns.claims, equals=[])
 
 
 @pytest.mark.each_way
@@ -222,14 +224,14 @@ def test_podresources_lists_the_device_under_its_holder(holders, served, podreso
     }
     assert holder.devices() == claim.devices()
     pod.label(synced="again")
-    throughout("the same from Get", lambda: podresources.get(pod), entry.__eq__, seconds=A_WHILE)
+    throughout("the same from Get", lambda: podresources.get(pod), equals=entry, seconds=A_WHILE)
 
 
 @pytest.mark.each_way(
     only=lambda way: way.role != "init",
     bugs={
-        "no-health-for-generated-claims": Way("generated").__eq__,
-        "no-health-for-named-claims": Way("named").__eq__,
+        "no-health-for-generated-claims": lambda way: way == Way("generated"),
+        "no-health-for-named-claims": lambda way: way == Way("named"),
         "no-health-for-extended-resources": lambda way: way.by_resource,
         "no-health-for-sidecars": lambda way: way.role == "sidecar",
     },
@@ -250,7 +252,7 @@ def test_health_is_shown_for_the_holder(holders, drivers, cluster, way):
         holder.pod.wait_health(state, container="holder", hurry=True, deadline=Deadline.GLANCE)
 
     holder.pod.label(synced="again")
-    throughout("the health to stay", holder.pod.health, holder.pod.health().__eq__, seconds=A_WHILE)
+    throughout("the health to stay", holder.pod.health, equals=holder.pod.health(), seconds=A_WHILE)
 
 
 @pytest.mark.each_way(bugs={"taint-spares-extended-resources": lambda way: way.by_resource})
@@ -326,7 +328,7 @@ def test_holder_gets_another_device_when_binding_fails(ns, holders, drivers, way
 
     holder.pod.wait_scheduled()
     assert holder.claim().device_names() == ["spare"]
-    until("no other claim", lambda: [each.uid for each in ns.claims()], [holder.claim().uid].__eq__)
+    until("no other claim", lambda: [each.uid for each in ns.claims()], equals=[holder.claim().uid])
 
 
 @pytest.mark.each_way(only=in_a_main_container)
@@ -399,8 +401,8 @@ def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, obj
     until("the quota to be in force", lambda: exceeds_the_quota(objects, words, too_large))
     holder = holders.create(way, served, "filling", count=2, parked=True)
     holder.pod.wait_scheduled()
-    until("the quota to count two devices", ns.quota_used, {name: 2}.__eq__)
-    throughout("it to count them once", ns.quota_used, {name: 2}.__eq__, seconds=A_WHILE)
+    until("the quota to count two devices", ns.quota_used, equals={name: 2})
+    throughout("it to count them once", ns.quota_used, equals={name: 2}, seconds=A_WHILE)
 
     try:
         extra = holders.create(way, served, "extra", parked=True)
@@ -409,14 +411,14 @@ def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, obj
             raise
     else:
         throughout(
-            "no second claim", lambda: (len(ns.claims()), extra.pod.is_scheduled()), (1, False).__eq__, seconds=3
+            "no second claim", lambda: (len(ns.claims()), extra.pod.is_scheduled()), equals=(1, False), seconds=3
         )
         extra.delete()
 
     if way.source == "named":
         holder.claim().delete()
     holder.delete()
-    until("the quota to be empty", ns.quota_used, {name: 0}.__eq__)
+    until("the quota to be empty", ns.quota_used, equals={name: 0})
 
 
 @pytest.mark.versions(since="1.35")
@@ -447,7 +449,7 @@ def test_holder_outlasts_a_restart_of_the_kubelet(holders, driver, served, clust
     def state():
         return pod.running_containers(), podresources.get(pod), driver.prepared()
 
-    throughout("the pod to run on with its claim", state, before.__eq__, seconds=A_WHILE)
+    throughout("the pod to run on with its claim", state, equals=before, seconds=A_WHILE)
     pod.delete()
     assert driver.prepared() == set()
 

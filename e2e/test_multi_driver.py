@@ -99,4 +99,4 @@ def test_claims_in_use_are_counted_by_driver(ns, driver, other_driver, joint, cl
 
     pod.delete()
 
-    until("no claim to be in use", gauge, {"<any>": 0}.__eq__)
+    until("no claim to be in use", gauge, equals={"<any>": 0})

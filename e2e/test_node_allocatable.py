@@ -53,7 +53,7 @@ def test_pod_is_charged_for_the_memory_of_its_devices(ns, holders, drivers, need
     assert pod.is_scheduled(), f"the scheduler stumbled over its own claim: {complaints()[0]}"
     pod.wait_running()
 
-    throughout("two devices' memory", lambda: charged(pod), {holder.claim().name: 2 * MIB}.__eq__, seconds=2)
+    throughout("two devices' memory", lambda: charged(pod), equals={holder.claim().name: 2 * MIB}, seconds=2)
 
 
 @pytest.mark.gates(DRAConsumableCapacity=True)

@@ -67,7 +67,7 @@ def test_pods_come_back_with_their_node(ns, driver, cluster, podresources):
     lost.wait_deallocated()
     restarting.label(nudged="yes")
     # With ResourceHealthStatus, the bug also makes the pod's status invalid, so that it never shows the new container.
-    until("a new container to open its device", driver.in_use, {kept.uid}.__eq__, deadline=Deadline.KUBELET_RETRY)
+    until("a new container to open its device", driver.in_use, equals={kept.uid}, deadline=Deadline.KUBELET_RETRY)
 
     listed = podresources.get(restarting).containers["main"].devices()
     assert set(listed) == kept.devices() == devices
@@ -95,7 +95,7 @@ def test_claim_leaves_a_dead_node_only_when_that_is_out_of_service(ns, drivers, 
             lambda ready: ready["status"] == "False",
             deadline=Deadline.COMPONENT,
         )
-        throughout("the claim to stay with its pod", claim.status, held.__eq__, seconds=3)
+        throughout("the claim to stay with its pod", claim.status, equals=held, seconds=3)
 
         with out_of_service(cluster, worker):
             stranded.wait_gone()
@@ -105,5 +105,5 @@ def test_claim_leaves_a_dead_node_only_when_that_is_out_of_service(ns, drivers, 
     def on_the_worker():
         return [call.method for call in driver.history(claim) if call.node == worker and call.succeeded_for(claim.uid)]
 
-    until("the node to unprepare", on_the_worker, [PREPARE, UNPREPARE].__eq__, deadline=Deadline.KUBELET_RETRY)
+    until("the node to unprepare", on_the_worker, equals=[PREPARE, UNPREPARE], deadline=Deadline.KUBELET_RETRY)
     assert [device.pool for device in successor.devices_now()] == [survivor]

@@ -29,10 +29,10 @@ def test_status_says_how_many_of_each_type_are_left(drivers, scheduler, cluster,
         pools = driver.pools.ask_status(**asked)["status"].get("pools", [])
         return {e["type"]: (e["allocatable"], e["total"]) for pool in pools for e in pool.get("partitionSummary", [])}
 
-    until("all to be free", summary, {"Whole": (1, 1), "Half": (2, 2)}.__eq__)
+    until("all to be free", summary, equals={"Whole": (1, 1), "Half": (2, 2)})
     scheduler.allocates(driver.request(selectors=[f'{driver.attribute("kind")} == "Half"']))
 
-    until("one half to be left", summary, {"Whole": (0, 1), "Half": (1, 2)}.__eq__)
+    until("one half to be left", summary, equals={"Whole": (0, 1), "Half": (1, 2)})
 
 
 def test_partitions_of_one_type_must_cost_the_same(drivers, objects):

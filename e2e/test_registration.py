@@ -27,7 +27,7 @@ def run_a_pod(ns, driver, name="user", **how):
 
 def assert_slices_outlast_the_grace(driver, uids):
     assert uids
-    throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=Deadline.SLICE_GRACE)
+    throughout("the same slices", driver.slice_uids, equals=uids, seconds=Deadline.SLICE_GRACE)
 
 
 @kubelet_since("1.34")
@@ -98,7 +98,7 @@ def test_short_outage_of_the_service_does_no_harm(ns, driver):
     uids = driver.slice_uids()
 
     with driver.not_serving():
-        throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=5)
+        throughout("the same slices", driver.slice_uids, equals=uids, seconds=5)
     assert_slices_outlast_the_grace(driver, uids)
     pod.delete()
 
@@ -239,7 +239,7 @@ def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver):
     uids = driver.slice_uids()
 
     driver.stop()
-    throughout("the same slices", driver.slice_uids, uids.__eq__, seconds=15)
+    throughout("the same slices", driver.slice_uids, equals=uids, seconds=15)
     driver.start()
     assert_slices_outlast_the_grace(driver, uids)
 

@@ -181,4 +181,4 @@ def test_static_pod_may_not_name_a_claim(ns, drivers, cluster):
     cluster.add_static_pod(node, ns.pod_body("plain", []))
     until("the plain pod to be mirrored", mirrored, lambda names: "plain" in names)
 
-    throughout("no mirror of the pod with a claim", mirrored, {"plain"}.__eq__, seconds=3)
+    throughout("no mirror of the pod with a claim", mirrored, equals={"plain"}, seconds=3)

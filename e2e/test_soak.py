@@ -13,7 +13,7 @@ def test_driver_is_called_again_after_half_an_hour_of_idleness(ns, driver):
     """A pod runs with a driver that the kubelet has had no reason to call for 31 minutes."""
     ns.run_pod("before", [ns.create_claim(driver.device_class, name="before")]).delete()
     calls = driver.calls()
-    throughout("no call to the driver", driver.calls, calls.__eq__, seconds=Deadline.IDLE)
+    throughout("no call to the driver", driver.calls, equals=calls, seconds=Deadline.IDLE)
 
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("after", [claim])

@@ -293,7 +293,7 @@ def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(n
             throughout(
                 "no claim of its own for the running member",
                 lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
-                [].__eq__,
+                equals=[],
                 seconds=3,
             )
 

@@ -25,7 +25,7 @@ def result(body, pace=NORMAL, on_kind=True, after_a_lapse=False):
         note(findings, ending, Path(__file__), on_kind=on_kind, after_a_lapse=after_a_lapse)
     if findings.late:
         findings.allow_for(pace)
-    return decide(declaration(), "main", findings, [], strict=False)
+    return decide(declaration(), "main", findings, {}, strict=False)
 
 
 def raising(error):

@@ -89,7 +89,7 @@ def test_a_known_bug_is_judged_by_todays_list(judge, good, edit):
 def test_a_known_bug_whose_failure_has_blank_lines_is_one_to_the_gate_too(judge, good, catalogue, rest):
     test = next(each for each in catalogue if each.id == BUGGY_TEST)
     findings = Findings(["a device is listed with another device's CDI ids" + rest] * 2)
-    result = decide(test, "main", findings, [known_bugs()["cdi-ids-accumulate"]], strict=False)
+    result = decide(test, "main", findings, {"it": known_bugs()["cdi-ids-accumulate"]}, strict=False)
     good.tests = [changed(result, lane="default") if each.id == BUGGY_TEST else each for each in good.tests]
 
     assert (result.outcome, judge(good)[0]) == ("known-bug", 0)

@@ -12,6 +12,7 @@ from dra_conformance.results.verdict import verdict_of
 from samples import declaration, planned
 
 BUG = known_bugs()["bystander-unprepares"]
+BUGS = {"bystander-unprepares": BUG}
 AS_LISTED = "the claim was unprepared for a pod that never used it"
 CONSEQUENCE = "claim c was unprepared while a container had its device open"
 
@@ -19,15 +20,15 @@ CONSEQUENCE = "claim c was unprepared while a container had its device open"
 @pytest.mark.parametrize(
     ("findings", "bugs", "outcome"),
     [
-        (Findings(), [], "passed"),
-        (Findings([AS_LISTED]), [], "failed"),
-        (Findings([AS_LISTED]), [BUG], "known-bug"),
-        (Findings([AS_LISTED, CONSEQUENCE]), [BUG], "known-bug"),
-        (Findings([CONSEQUENCE]), [BUG], "failed"),
-        (Findings([AS_LISTED, "the kubelet restarted by itself"]), [BUG], "failed"),
-        (Findings([AS_LISTED], ["the history is lost"]), [BUG], "error"),
-        (Findings(["wrong"], ["the history is thin"]), [], "failed"),
-        (Findings(skipped="for want of access"), [], "skipped"),
+        (Findings(), {}, "passed"),
+        (Findings([AS_LISTED]), {}, "failed"),
+        (Findings([AS_LISTED]), BUGS, "known-bug"),
+        (Findings([AS_LISTED, CONSEQUENCE]), BUGS, "known-bug"),
+        (Findings([CONSEQUENCE]), BUGS, "failed"),
+        (Findings([AS_LISTED, "the kubelet restarted by itself"]), BUGS, "failed"),
+        (Findings([AS_LISTED], ["the history is lost"]), BUGS, "error"),
+        (Findings(["wrong"], ["the history is thin"]), {}, "failed"),
+        (Findings(skipped="its own choice"), {}, "skipped"),
     ],
 )
 def test_a_known_bug_excuses_only_the_failure_that_it_lists(findings, bugs, outcome):
@@ -35,25 +36,33 @@ def test_a_known_bug_excuses_only_the_failure_that_it_lists(findings, bugs, outc
 
 
 def test_strict_counts_a_known_bug_as_a_failure():
-    assert decide(declaration(), "main", Findings([AS_LISTED]), [BUG], strict=True).outcome == "failed"
+    assert decide(declaration(), "main", Findings([AS_LISTED]), BUGS, strict=True).outcome == "failed"
 
 
 def test_a_pass_in_spite_of_a_bug_is_a_pass_with_a_stale_entry():
-    result = decide(declaration(), "main", Findings(), [BUG], strict=False)
+    result = decide(declaration(provoked_bugs=[*BUGS]), "main", Findings(), BUGS, strict=False)
 
     assert (result.outcome, result.stale_bugs) == ("passed", [BUG.link])
 
 
 def test_a_test_that_does_not_provoke_a_bug_cannot_make_it_stale():
-    result = decide(declaration(provokes_bugs=False), "main", Findings(), [BUG], strict=False)
+    result = decide(declaration(known_bugs=[*BUGS]), "main", Findings(), BUGS, strict=False)
 
     assert (result.outcome, result.stale_bugs) == ("passed", [])
+
+
+def test_a_bug_that_a_test_only_may_meet_hides_none_that_it_provokes(catalogue):
+    (test,) = (each for each in catalogue if each.id.endswith("made_again_waits_for_its_namesake"))
+    bugs = {name: known_bugs()[name] for name in test.known_bugs}
+
+    assert (len(bugs), test.provoked_bugs) == (2, ["namesake-claim-confused"])
+    assert decide(test, "main", Findings(), bugs, strict=False).stale_bugs == [bugs["namesake-claim-confused"].link]
 
 
 def test_an_unmet_recommendation_is_a_warning_that_says_what_to_change():
     test = declaration(traits=["recommended"], advice="Do it.", references=["https://example.test/rule"])
 
-    result = decide(test, "main", Findings(["wrong"]), [], strict=True)
+    result = decide(test, "main", Findings(["wrong"]), {}, strict=True)
 
     assert result.outcome == "warning"
     assert "What to change: Do it.\nKubernetes recommends this: https://example.test/rule" in result.message

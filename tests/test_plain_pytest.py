@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from dra_conformance.base.paths import data_root
+from dra_conformance.reports.stored import load_report
 from samples import passing_report, saved
 
 OWN_TEST = "def test_mine(ns, driver):\n    assert ns.claims() == []\n"
@@ -64,6 +65,15 @@ def test_a_test_in_any_folder_asks_for_a_cluster_and_needs_no_mark(run, tmp_path
     status, printed = run("--lane", "alpha", "-c", "other.ini", "--durations=1", "--timeout=99", "test_mine.py")
 
     assert (status, "ERROR test_mine.py::test_mine" in printed, "Install Docker" in printed) == (1, True, True)
+
+
+def test_strict_counts_in_the_settings_as_on_the_command_line(run, tmp_path):
+    (tmp_path / "test_mine.py").write_text(OWN_TEST)
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --lane default --strict\n")
+
+    run("test_mine.py")
+
+    assert "--strict" in load_report(tmp_path / "out").arguments
 
 
 def test_a_project_that_does_not_use_the_plugin_never_meets_it(run, tmp_path):

@@ -32,7 +32,7 @@ def readings(*values):
 
 def test_a_wait_says_what_it_wanted_and_last_saw():
     with pytest.raises(NotInTime, match=r"expected: three, within 45 s\nseen: 2"):
-        until("three", readings(1, 2), (3).__eq__)
+        until("three", readings(1, 2), equals=3)
 
 
 def test_silence_is_ridden_out_but_is_never_a_finding():
@@ -59,4 +59,17 @@ def test_one_factor_stretches_every_deadline(monkeypatch):
     monkeypatch.setenv(waits.STRETCH_VARIABLE, "2.5")
 
     with pytest.raises(NotInTime, match="within 25 s"):
-        until("three", readings(1), (3).__eq__, deadline=10)
+        until("three", readings(1), equals=3, deadline=10)
+
+
+@pytest.mark.parametrize("how", [{"equals": {"uid"}}, {"good": {"uid"}.__eq__}])
+def test_a_reading_of_another_type_is_not_good(how):
+    assert until("the uid", readings(["somebody-else"], {"uid"}), **how) == {"uid"}
+    with pytest.raises(NotInTime, match="somebody-else"):
+        throughout("the uid", readings(["somebody-else"]), **how, seconds=1)
+
+
+def test_a_wait_can_want_a_false_value_but_not_two_things():
+    assert until("nothing", readings(1, None), equals=None) is None
+    with pytest.raises(TypeError, match="not both"):
+        until("three", readings(3), lambda _: False, equals=3)

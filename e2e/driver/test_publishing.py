@@ -71,7 +71,7 @@ def test_device_names_are_the_same_after_a_restart(vendor):
     vendor.restart()
     vendor.delete_slices(old)  # Or the test might read what the old instance published.
 
-    until("the same devices as before", vendor.devices, before.__eq__)
+    until("the same devices as before", vendor.devices, equals=before)
 
 
 @contract(sources.PUBLISHING, "Set spec.nodeName to the name of the Node, from the downward API, not to a host name.")

@@ -78,7 +78,7 @@ def _make(cluster, image):
     until(
         "three ready nodes, of which only the control plane is tainted",
         lambda: [len(n["spec"].get("taints", [])) for n in cluster.api().items("/api/v1/nodes") if node_is_ready(n)],
-        [1, 0, 0].__eq__,
+        equals=[1, 0, 0],
         deadline=Deadline.COMPONENT,
     )
 

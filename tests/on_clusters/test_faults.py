@@ -132,7 +132,7 @@ def test_run_after_a_killed_one_clears_it_away(start):
     folders = killed.job_folders()
     killed.process.kill()
     killed.end(SOON)
-    until("the tests to stop", killed.test_processes, [].__eq__, deadline=SOON)
+    until("the tests to stop", killed.test_processes, equals=[], deadline=SOON)
 
     assert killed.report.verdict == "inconclusive"
     assert [folder.exists() for folder in folders] == [False, False]

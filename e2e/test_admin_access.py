@@ -26,6 +26,7 @@ def test_admin_access_needs_the_namespaces_consent(ns, drivers, create, words):
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U080")
+@pytest.mark.creates(kind="DaemonSet")
 def test_daemon_set_gets_every_device_even_if_taken(ns, drivers, cluster):
     """With admin access, each pod of a DaemonSet gets all the devices of its node, and their holders keep them."""
     driver = drivers.start(devices=2, nodes=cluster.nodes[:2])

@@ -323,6 +323,7 @@ def wait_until_a_quota_refuses(objects, request, words):
 
 
 @pytest.mark.upstream("U010")
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
     """A quota counts a claim that exists already, and refuses the next."""
     counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
@@ -335,6 +336,7 @@ def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
         ns.create_claim(driver.device_class, name="second")
 
 
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
     """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
     driver = drivers.offer(0)
@@ -355,6 +357,7 @@ def charged(ns, driver, request):
     return until("the quota to count the claim", ns.quota_used, lambda used: used[counter])[counter]
 
 
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns, drivers):
     """A request for all devices is charged as 32, since the quota cannot know how many there are."""
     driver = drivers.offer(0)
@@ -363,6 +366,7 @@ def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns, drivers):
 
 
 @has_alternatives
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_counts_the_largest_alternative(ns, drivers):
     """Of a request's alternatives only one is allocated, so the largest is charged, and not their sum."""
     driver = drivers.offer(0)
@@ -372,6 +376,7 @@ def test_quota_counts_the_largest_alternative(ns, drivers):
 
 
 @pytest.mark.upstream("U078")
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
 def test_policy_can_confine_a_plugin_to_its_own_node(ns, objects):
     """A pod's token names its node, so an admission policy can refuse it slices of other nodes and of all nodes."""
     pod = ns.create_parked_pod("plugin", [])

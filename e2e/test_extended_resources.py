@@ -161,6 +161,7 @@ def test_every_class_has_an_implicit_resource(ns, driver, serve):
 
 @since_1_35
 @pytest.mark.upstream("U103")
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_counts_each_device_once_under_every_name(ns, driver, serve):
     """Devices asked for by the explicit name, the implicit one and a claim add up to the same under each."""
     widget, name = serve(driver), f"widget.{driver.name}"

@@ -391,6 +391,7 @@ under_other_names = [pytest.mark.versions(since="1.35"), pytest.mark.gates(DRAEx
         pytest.param(explicit_counter, id="explicit", marks=under_other_names),
     ],
 )
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, objects, words, counter, way):
     """A quota admits a holder that fills it, keeps out one more, and is empty again when its claim has gone."""
     driver = drivers.offer()
@@ -423,6 +424,7 @@ def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, obj
 
 @pytest.mark.versions(since="1.35")
 @pytest.mark.gates(DRAExtendedResource=True)
+@pytest.mark.creates(kind="ResourceQuota")
 def test_quota_on_the_implicit_name_needs_no_explicit_one(ns, drivers, objects, words):
     """A quota on a class's implicit resource refuses a claim as it refuses a pod, though the class declares no name."""
     plain = drivers.offer().device_class

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_conformance.base.errors import HarnessError
+from dra_conformance.base.errors import ClusterObstacle, HarnessError
 from dra_conformance.base.waits import Deadline
 from dra_conformance.deploy import hub
 
 POD = {
     "metadata": {"name": "driver-a"},
     "spec": {"nodeName": "a"},
-    "status": {"containerStatuses": [{"state": {"running": {}}}]},
+    "status": {"containerStatuses": [{"name": "driver", "state": {"running": {}}}]},
 }
 
 
@@ -37,9 +37,18 @@ def test_a_pod_that_never_reaches_the_server_is_named_with_the_cause(monkeypatch
 
 
 def test_a_kubelet_folder_that_is_not_there_is_named_at_once():
-    waiting = POD | {"status": {"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]}}
+    creating = {"name": "driver", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    waiting = POD | {"status": {"containerStatuses": [{"name": "injected", "state": {"running": {}}}, creating]}}
     event = {"message": "hostPath type check failed: /var/lib/kubelet/plugins is not a directory"}
     api = SimpleNamespace(items=lambda path, **_: [event if path.endswith("events") else waiting])
 
     with pytest.raises(HarnessError, match=r"--kubelet-dir: .*/var/lib/kubelet/plugins"):
+        hub.wait_for_hubs(api, "r1", ["a"])
+
+
+def test_a_policy_that_refuses_the_pod_is_named_at_once():
+    event = {"message": 'Error creating: admission webhook "no-privileges.example" denied the request: no'}
+    api = SimpleNamespace(items=lambda path, **_: [event] if path.endswith("events") else [])
+
+    with pytest.raises(ClusterObstacle, match="no-privileges"):
         hub.wait_for_hubs(api, "r1", ["a"])

@@ -102,14 +102,14 @@ def test_only_ready_linux_nodes_whose_taints_are_tolerated_are_used(tolerated, u
     tainted = node("a", [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}])
     api = Lists([tainted, node("down", ready="False"), node("windows", system="windows"), node("plain")])
 
-    found = node_choice.usable_nodes(api, None, [node_choice.toleration(tolerated)])
+    found, _ = node_choice.survey(api, None, [node_choice.toleration(tolerated)])
 
     assert [each["metadata"]["name"] for each in found] == [*usable, "plain"]
 
 
 def test_with_no_usable_node_the_reasons_are_given():
     with pytest.raises(HarnessError, match="tainted gpu:NoSchedule"):
-        node_choice.usable_nodes(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
+        node_choice.survey(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
 
 
 def test_only_a_run_whose_heartbeat_stands_still_is_dead():
@@ -159,6 +159,6 @@ def test_a_gate_that_is_declared_on_is_expected_and_its_tests_are_required(catal
         planned("default", "1.34.3", catalogue, on_kind=False, gates_on=on)[0] for on in ([], ["DRADeviceTaints"])
     )
 
-    assert probe.gates_on_beyond(plain.spec, readings) == ["DRADeviceTaints"]
+    assert probe.gates_otherwise(plain.spec, readings) == {"DRADeviceTaints": True}
     assert probe.mismatches(declared.spec, readings, [], {}, {}) == []
     assert {test.area for test in declared.required} - {test.area for test in plain.required} == {"taints"}

@@ -14,9 +14,9 @@ from dra_conformance.base.errors import HarnessError
 from dra_conformance.builders.objects import RUN_LABEL
 from dra_conformance.builders.pods import Placement
 from dra_conformance.cli import fetch
-from dra_conformance.deploy import hub
+from dra_conformance.deploy import hub, rights
 from dra_conformance.deploy.turns import Turns
-from dra_conformance.inside import account, job, parcels, sonobuoy
+from dra_conformance.inside import account, parcels, sonobuoy
 from dra_conformance.inside.pod import Order
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.reports.artifacts import Artifacts
@@ -75,7 +75,9 @@ def test_its_rights_have_no_wildcard_and_reach_no_secret_and_no_stranger(printed
 def test_it_holds_the_rights_that_it_gives_the_test_driver():
     bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(), classic=True, inspects=False)
 
-    assert granted(rule for body in bodies for rule in body.get("rules", [])) - granted(job.rights()) == set()
+    assert (
+        granted(rule for body in bodies for rule in body.get("rules", [])) - granted(rights.rules("every run")) == set()
+    )
 
 
 def test_the_users_files_travel_with_it_and_the_lane_keeps_its_identity(printed, tmp_path):

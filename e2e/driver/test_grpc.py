@@ -118,7 +118,7 @@ def test_several_devices_and_requests_are_all_prepared(vendor, plugin):
     """For a claim with two requests, one of them for two devices if there are enough, each device is in the reply."""
     counts = (2, 1) if len(vendor.devices()) > 2 else (1,)
     tried = (plugin.claim_if_possible(f"claim-{n}", vendor.request("one"), vendor.request("more", n)) for n in counts)
-    vendor.needs(claim := next(filter(None, tried), None), "there are not two free devices on the node")
+    vendor.needs_free(claim := next(filter(None, tried), None), "there are not two free devices on the node")
 
     answer = plugin.prepare(plugin.bound(claim))
 
@@ -134,7 +134,7 @@ def test_another_drivers_part_of_a_claim_is_ignored(vendor, plugin, drivers):
     other = drivers.offer([DeviceSpec("foreign")], [vendor.node])
     config = [other.config(NONSENSE), *vendor.parameters()]
     claim = plugin.claim_if_possible("claim", other.request("theirs"), vendor.request(), config=config)
-    vendor.needs(claim, "the scheduler finds no device for it")
+    vendor.needs_free(claim, "the scheduler finds no device for it")
 
     replied = plugin.prepare(plugin.bound(claim)).devices(claim)
 
@@ -145,7 +145,7 @@ def test_another_drivers_part_of_a_claim_is_ignored(vendor, plugin, drivers):
 @contract(sources.OPAQUE, "Treat parameters as any user's input: decode them with care, and return an error.")
 def test_invalid_parameters_do_no_harm(vendor, plugin):
     """A claim with nonsense for parameters gets an answer and can be unprepared, and a good one then works."""
-    claim = plugin.claim("nonsense", [Config(vendor.name, NONSENSE)])
+    claim = plugin.claim_if_admitted("nonsense", [Config(vendor.name, NONSENSE)])
 
     answer = plugin.prepare(claim)
 
@@ -163,7 +163,7 @@ def test_invalid_parameters_do_no_harm(vendor, plugin):
 def test_invalid_parameters_are_refused(vendor, plugin):
     """A driver that takes parameters refuses a claim whose parameters are nonsense."""
     vendor.needs(vendor.parameters(), "no claim.parameters were given, so the driver may take none")
-    claim = plugin.claim("nonsense", [Config(vendor.name, NONSENSE)])
+    claim = plugin.claim_if_admitted("nonsense", [Config(vendor.name, NONSENSE)])
 
     plugin.prepare(claim).assert_refused(claim, "a claim with nonsense for parameters was prepared")
 

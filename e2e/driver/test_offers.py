@@ -11,12 +11,6 @@ pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since
 contract, gates = pytest.mark.contract, pytest.mark.gates
 
 
-def given(something, otherwise):
-    """The driver has the feature, so a check that cannot get at it is skipped, and the verdict is partial."""
-    if not something:
-        pytest.skip(f"{otherwise}. Free a device, or try another --device-class or version of Kubernetes")
-
-
 @gates(DRAConsumableCapacity=True)
 @contract(sources.CAPACITY, "Keep your records and CDI devices by claim and share id, and not by device alone.")
 def test_shares_of_a_device_are_independent(vendor, plugin):
@@ -25,7 +19,9 @@ def test_shares_of_a_device_are_independent(vendor, plugin):
         like=vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
     )
     first, second = (plugin.claim_if_possible(name, request) for name in ("first", "second"))
-    given(first and second and first.devices() == second.devices(), "the scheduler gave no two shares of a device")
+    vendor.given(
+        first and second and first.devices() == second.devices(), "the scheduler gave no two shares of a device"
+    )
     plugin.prepare(plugin.bound(first)).assert_succeeded(first)
 
     answer = plugin.prepare(plugin.bound(second))
@@ -52,8 +48,9 @@ def test_partitions_fit_their_counters(vendor, plugin):
     ]
 
     assert_none(too_large, "these partitions can never be allocated")
-    if claim := plugin.claim_if_possible("claim", vendor.request(like=partition)):
-        vendor.assert_defined(plugin.prepare(plugin.bound(claim)).cdi_ids(claim))
+    claim = plugin.claim_if_possible("claim", vendor.request(like=partition))
+    vendor.needs_free(claim, "the scheduler gave no partition")
+    vendor.assert_defined(plugin.prepare(plugin.bound(claim)).cdi_ids(claim))
 
 
 @gates(DRADeviceTaints=True)
@@ -83,7 +80,7 @@ def test_binding_conditions_come_true(vendor, plugin):
     request = vendor.request(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
     claim = plugin.claim_if_possible("claim", request)
     wanted = set(claim.results()[0].get("bindingConditions", [])) if claim else set()
-    given(wanted, "the scheduler gave no device with binding conditions")
+    vendor.given(wanted, "the scheduler gave no device with binding conditions")
 
     def lacking():
         conditions = [each for device in claim.status().get("devices", []) for each in device.get("conditions", [])]
@@ -113,6 +110,7 @@ def test_health_names_the_allocated_device(vendor, plugin):
 @gates(DRAResourceClaimDeviceStatus=True)
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.STATUS, "Change only your own entries of status.devices, as server-side apply does.")
+@pytest.mark.creates(kind="ConfigMap")
 def test_status_of_another_drivers_device_is_kept(vendor, workload, drivers, ns):
     """A driver that reports on its device in a claim's status leaves another driver's entry there."""
     vendor.needs(vendor.may_write_claim_status(), "its pods may not write the status of a claim")
@@ -141,7 +139,9 @@ def test_admin_access_leaves_the_user_alone(vendor, workload, plugin, ns):
     pod = workload.run("user", claim := workload.claim())
     (device,) = claim.devices()
     admin = plugin.claim_if_possible("admin", vendor.request(like=vendor.details().get(device), adminAccess=True))
-    given(admin and admin.devices() == {device}, "the scheduler gave no admin access to the device that is in use")
+    vendor.given(
+        admin and admin.devices() == {device}, "the scheduler gave no admin access to the device that is in use"
+    )
 
     refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
     vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dra_conformance.base.waits import Deadline
-from dra_conformance.inside import job
+from dra_conformance.deploy import rights
 from dra_conformance.reports.stored import load_report
 from on_clusters.background import PROGRAM
 from on_clusters.plain_kubeadm import AUDIT_LOG, KUBELET_DIR, plain_cluster
@@ -98,7 +98,11 @@ def test_quick_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
         for each in requests
         if "objectRef" in each
     }
-    always = [rule for rule in job.rights() if rule.get("apiGroups") in ([""], ["apps"], ["authorization.k8s.io"])]
+    always = [
+        rule
+        for rule in rights.rules("every run")
+        if rule.get("apiGroups") in ([""], ["apps"], ["authorization.k8s.io"])
+    ]
     assert {resource for rule in always for resource in rule["resources"]} <= used
 
 

@@ -24,7 +24,8 @@ metadata: {name: driver}
 spec:
   selector: {matchLabels: $labels}
   template:
-    metadata: {labels: $labels}
+    # Karpenter would otherwise remove a node under test whenever it looks idle.
+    metadata: {labels: $labels, annotations: {karpenter.sh/do-not-disrupt: "true"}}
     spec:
       serviceAccountName: driver
       hostPID: $inspects # Only in the driver lane, which kills the driver under test.

@@ -1,5 +1,7 @@
 """Whose fault the end of a test is."""
 
+import json
+import time
 from pathlib import Path
 
 import pytest
@@ -9,23 +11,25 @@ from dra_conformance.base import waits
 from dra_conformance.base.errors import HarnessError, NothingToJudge
 from dra_conformance.history.pace import Pace
 from dra_conformance.kube.api import ApiError
-from dra_conformance.plugin.endings import note
+from dra_conformance.plugin.endings import Circumstances, DriverIsBroken, note
 from dra_conformance.results.known_bugs import KnownBug
-from dra_conformance.results.outcome import Findings, decide
+from dra_conformance.results.outcome import Findings, decide, result_of
+from dra_conformance.results.report import Report
+from dra_conformance.results.verdict import verdict_of
 from samples import declaration
 
 NORMAL, STARVED = Pace(0.05, 3), Pace(0.05, 80)
 
 
-def result(body, pace=NORMAL, on_kind=True, after_a_lapse=False):
-    findings = Findings()
+def result(body, pace=NORMAL, test=None, **circumstances):
+    findings, usual = Findings(), {"on_kind": True, "may_be_given": lambda key: key == "labels"}
     try:
         body()
-    except Exception as ending:
-        note(findings, ending, Path(__file__), on_kind=on_kind, after_a_lapse=after_a_lapse)
+    except (Exception, pytest.fail.Exception, pytest.skip.Exception) as ending:
+        note(findings, ending, Circumstances(Path(__file__), **usual | circumstances))
     if findings.late:
         findings.allow_for(pace)
-    return decide(declaration(), "main", findings, {}, strict=False)
+    return decide(test or declaration(), "main", findings, {}, strict=False)
 
 
 def raising(error):
@@ -35,35 +39,99 @@ def raising(error):
     return body
 
 
+def answer(status, message=""):
+    return raising(ApiError("POST /", status, json.dumps({"message": message})))
+
+
 def unpack_nothing():
     (_,) = []
 
 
+def unpack_one_node():
+    _, _ = ["only"]
+
+
+FAILED, OURS, THEIRS = ("failed", "kubernetes"), ("error", "suite"), ("error", "cluster")
+CLAIM = 'resourceclaims.resource.k8s.io "c" is forbidden: '
+
+
+@pytest.mark.parametrize("on_kind", [True, False])
 @pytest.mark.parametrize(
-    ("body", "outcome"),
+    ("body", "ending"),
     [
-        (raising(ApiError("POST /", 400, "")), "failed"),
-        (raising(ApiError("POST /", 422, "")), "failed"),
-        (raising(ApiError("POST /", 500, "This request caused apiserver to panic")), "failed"),
-        (raising(ApiError("POST /", 401, "")), "error"),
-        (lambda: {"metadata": {}}["metadata"]["labels"], "failed"),
-        (lambda: [][0], "failed"),
-        (unpack_nothing, "failed"),
-        (lambda: int("x"), "error"),
-        (raising(HarnessError("ours")), "error"),
-        (raising(NothingToJudge("no CDI id")), "not-applicable"),
+        (answer(400), FAILED),
+        (answer(422), FAILED),
+        (answer(500, "This request caused apiserver to panic"), FAILED),
+        (answer(403, f"{CLAIM}exceeded quota: dra-conformance, requested: 1, used: 0, limited: 3"), FAILED),
+        (answer(403, 'pods "p" is forbidden: exceeded quota: dra-conformance, requested: 1'), FAILED),
+        (answer(403, f'{CLAIM}User "system:serviceaccount:dra-1-2:default" cannot update resource'), FAILED),
+        (answer(422, "ValidatingAdmissionPolicy 'o1.r-1.dra.test' with binding 'b' denied request: no"), FAILED),
+        (lambda: pytest.fail("the driver hung: DEADLINE_EXCEEDED: Timeout"), FAILED),
+        (lambda: {"metadata": {}}["metadata"]["labels"], FAILED),
+        (unpack_nothing, FAILED),
+        (answer(401), THEIRS),
+        (answer(403, f"{CLAIM}exceeded quota: dra-conformance-of-the-team, requested: 1"), THEIRS),
+        (answer(403, f'{CLAIM}User "jo" cannot create resource'), THEIRS),
+        (answer(403, 'pods "p" is forbidden: minimum cpu usage per Container is 50m, but request is 25m'), THEIRS),
+        (answer(403, 'pods "p" is forbidden: violates PodSecurity "restricted:latest"'), THEIRS),
+        (answer(422, "ValidatingAdmissionPolicy 'house' with binding 'house' denied request: no"), THEIRS),
+        (answer(400, 'admission webhook "x" denied the request'), THEIRS),
+        (answer(500, 'Internal error occurred: failed calling webhook "x": connection refused'), THEIRS),
+        (raising(HarnessError('the driver pod could not start: admission webhook "x" denied the request')), THEIRS),
+        (lambda: {"main": 1}["mian"], OURS),
+        (lambda: [1][4], OURS),
+        (lambda: {}.get("mian")["name"], OURS),
+        (unpack_one_node, OURS),
+        (lambda: int("x"), OURS),
+        (raising(HarnessError("ours")), OURS),
+        (raising(NothingToJudge("no CDI id")), ("not-applicable", None)),
+        (lambda: pytest.skip("not today"), ("skipped", None)),
+        (raising(DriverIsBroken("one claim must work first")), ("skipped", "driver")),
     ],
 )
-def test_what_kubernetes_did_is_a_failure_and_what_we_did_an_error(body, outcome):
-    assert result(body).outcome == outcome
+def test_each_ending_has_one_owner(body, ending, on_kind):
+    found = result(body, on_kind=on_kind)
+
+    assert (found.outcome, found.owner) == ending
 
 
 def test_a_missing_field_is_named():
     assert result(lambda: {}["labels"]).message.startswith("Kubernetes left out the field 'labels'")
 
 
-def test_a_clusters_own_policy_is_no_failure():
-    assert result(raising(ApiError("POST /", 400, 'admission webhook "x" denied')), on_kind=False).outcome == "skipped"
+def test_a_pod_that_is_forbidden_in_unknown_words_is_a_failure_only_where_there_is_no_policy():
+    refused = answer(403, 'pods "p" is forbidden: not on this platform')
+
+    assert [result(refused, on_kind=on_kind).outcome for on_kind in (True, False)] == ["failed", "error"]
+
+
+def test_a_webhook_on_kind_is_that_of_the_driver_under_test():
+    found = result(answer(400, 'admission webhook "x" denied'), test=declaration(area="driver"), tests_a_driver=True)
+
+    assert (found.outcome, found.owner) == ("failed", "driver")
+
+
+@pytest.mark.timeout(0.2, method="signal", func_only=True)
+def test_a_test_that_runs_out_of_time_has_seen_no_rule_broken():
+    assert result(lambda: time.sleep(5)).outcome == "error"
+
+
+def test_an_obstacle_takes_away_only_the_failures_that_it_can_have_caused():
+    findings = Findings(["the pod does not run", "a device was allocated twice"])
+
+    findings.put_down_to("cluster", "no room", ["the pod does not run"])
+
+    assert (findings.failures, findings.errors) == (
+        ["a device was allocated twice"],
+        ["no room", "the pod does not run"],
+    )
+
+
+@pytest.mark.parametrize(("owner", "verdict"), [(None, "partial"), ("driver", "inconclusive")])
+def test_only_what_the_user_left_out_may_go_unjudged(owner, verdict):
+    tests = [result_of(declaration(), "main", "passed"), result_of(declaration(), "other", "skipped", owner=owner)]
+
+    assert verdict_of(Report(verdict="pass", lane="default", tests=tests)) == verdict
 
 
 def test_a_deadline_is_a_failure_only_at_a_normal_pace():

@@ -37,7 +37,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install: $(INSTALLED)
 
 e2e: $(INSTALLED)
-	@exec $(BIN)/dra-conformance run "--lane=$${LANE:-default}" $(VERSION_ARGUMENT) $(ARGS)
+	@exec $(BIN)/dra-conformance run $${LANE:+"--lane=$$LANE"} $(VERSION_ARGUMENT) $(ARGS)
 
 gate: $(INSTALLED)
 	@exec $(BIN)/dra-conformance gate --run $(VERSION_ARGUMENT) $(ARGS)
@@ -50,6 +50,7 @@ test: $(INSTALLED)
 
 # A run that fails still leaves its report, and the table says so.
 teeth: $(INSTALLED)
+	$(if $(filter --kubernetes% --artifacts%,$(ARGS)),$(error name the versions in KUBERNETES; each has its reports in _artifacts/teeth))
 	@set -f; reports=; for version in $${KUBERNETES:-1.30.3 1.31.4 1.32.3 1.33.4 1.34.0 1.34.3}; do \
 		folder=_artifacts/teeth/$$version; reports="$$reports $$folder"; \
 		$(BIN)/dra-conformance run --lane=teeth -m known_bug "--kubernetes=$$version" "--artifacts=$$folder" $(ARGS) \

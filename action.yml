@@ -5,7 +5,7 @@ inputs:
   command:
     description: run, gate or driver. By default driver with helm, manifests or config, gate with reports, and else run
   lane:
-    description: A lane's name or file. For the gate, the lanes to require
+    description: A lane's name or file. For the gate, the lanes to require, one on each line
   kubernetes:
     description: The version, such as "1.34". Quote it, or YAML reads 1.30 as 1.3
   helm:
@@ -39,7 +39,7 @@ runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: "3.12"
         update-environment: false
@@ -61,7 +61,7 @@ runs:
         } >> "$GITHUB_OUTPUT"
 
     - id: restore
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         path: |
           ${{ steps.cache.outputs.folder }}/store
@@ -77,18 +77,20 @@ runs:
         DRA_CONFORMANCE_CACHE: ${{ steps.cache.outputs.folder }}
         DRA_CONFORMANCE_INPUTS: ${{ toJSON(inputs) }}
       run: |
+        # This Python may lie elsewhere than it was built for. The job's own environment is left as it is.
+        export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         make --silent --directory "$GITHUB_ACTION_PATH" install
         exec "$GITHUB_ACTION_PATH/.venv/bin/python" -P -m dra_conformance.cli.action
 
     - if: ${{ always() && steps.suite.outputs.reports }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.suite.outputs.artifact }}
         path: ${{ steps.suite.outputs.reports }}
         if-no-files-found: ignore
 
     - if: ${{ !cancelled() && steps.suite.outputs.verdict && steps.restore.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: |
           ${{ steps.cache.outputs.folder }}/store

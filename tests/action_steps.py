@@ -14,11 +14,11 @@ from dra_conformance.base.paths import data_root
 ACTION = yaml.safe_load((data_root() / "action.yml").read_text())
 
 
-def run_action(folder, cache=None, **given):
+def run_action(folder, cache=None, python=sys.executable, **given):
     """The exit status, all that was printed, the action's outputs, and the job's summary."""
     inputs = {name: each.get("default", "") for name, each in ACTION["inputs"].items()} | given
     context = {f"inputs.{name}": value for name, value in inputs.items()}
-    context |= {"toJSON(inputs)": json.dumps(inputs), "steps.python.outputs.python-path": sys.executable}
+    context |= {"toJSON(inputs)": json.dumps(inputs), "steps.python.outputs.python-path": str(python)}
     (temp := Path(folder, "temp")).mkdir(exist_ok=True)
     if cache:
         (temp / "dra-conformance").symlink_to(cache)

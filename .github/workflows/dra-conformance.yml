@@ -25,7 +25,7 @@ jobs:
     outputs:
       lanes: ${{ steps.lanes.outputs.lanes }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make lint test
       - id: lanes
         env:
@@ -44,7 +44,7 @@ jobs:
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.lanes) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./
         with:
           lane: ${{ matrix.lane }}
@@ -57,9 +57,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: timeout --signal=INT 80m make explore ARGS="--minutes 60"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: explore-${{ github.run_attempt }}
@@ -71,8 +71,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           pattern: dra-conformance-run-*
           path: reports

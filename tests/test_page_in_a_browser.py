@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -30,14 +29,15 @@ def test_the_page_opens_with_the_verdict_and_hides_routine_lines_until_asked(cat
     for _ in range(3):
         report = with_outcome(report, "failed", message="it broke", timeline=timeline)
     (tmp_path / "reader.html").write_text(READER.format(html.escape(page(report))), "utf-8-sig")
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [BROWSER, "--headless", *QUIET.split(), *as_root, f"--user-data-dir={tmp_path}/profile", "--dump-dom"]
+    # The page is our own. The sandbox cannot start as root, nor for an unpackaged Chromium under Ubuntu's AppArmor.
+    command = [BROWSER, "--headless", "--no-sandbox", *QUIET.split(), f"--user-data-dir={tmp_path}/profile"]
 
-    dom = subprocess.run(
-        [*command, (tmp_path / "reader.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
+    shown = subprocess.run(
+        [*command, "--dump-dom", (tmp_path / "reader.html").as_uri()], capture_output=True, text=True, timeout=120
+    )
 
-    before, after, on_first_screen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
+    assert (title := re.search("<title>(.*?)</title>", shown.stdout)), shown.stderr
+    before, after, on_first_screen = json.loads(html.unescape(title[1]))
     assert before.startswith("DRA conformance: FAIL")
     assert before.index("Read the first failure") < before.index("it broke") < before.index("Results")
     assert (before.count("it broke"), "2 more ended the same way" in before, on_first_screen) == (1, True, True)

@@ -63,3 +63,19 @@ def test_a_node_is_entered_only_once_it_has_booted_and_an_official_one_keeps_its
 def test_a_control_plane_is_not_powered_off():
     with pytest.raises(HarnessError, match="only a worker"), Nodes(Mock(), ["main"]).powered_off("main"):
         pass
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda nodes: nodes.kubelet_lines("node", 0, ["word"]),
+        lambda nodes: nodes.last_words("node", "kubelet"),
+        lambda nodes: nodes.panic("node", "kubelet", 0),
+    ],
+)
+def test_the_journal_of_a_boot_under_another_machine_id_is_read_too(read):
+    engine = Mock(run=Mock(return_value=""))
+
+    read(Nodes(engine, ["node"]))
+
+    assert "journalctl --merge " in " ".join(engine.run.call_args.args)

@@ -10,11 +10,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 import yaml
 
-from dra_conformance.base.cores import usable_cores
+from dra_conformance.base.cores import usable_cores, usable_memory
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.cluster import kind_tool, private_podman, provider, pulling, settings
 from dra_conformance.cluster.build import Build, NodeImage
 from dra_conformance.releases import stock
+from dra_conformance.runner import overlap
 from dra_conformance.supply import conda, node_image
 from samples import planned
 
@@ -179,11 +180,33 @@ def test_private_podmans_of_all_caches_know_each_others_networks(tmp_path, monke
 )
 def test_a_cgroups_quota_limits_the_cores(tmp_path, monkeypatch, membership, files, cores):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
 
-    assert usable_cores(tmp_path) == cores
+    assert usable_cores(with_cgroups(tmp_path, membership, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "lanes"),
+    [
+        ("0::/a/b", {"a/memory.max": f"{6 << 30}\n", "a/b/memory.max": "max\n"}, 1),
+        ("0::/outside", {"memory.max": f"{12 << 30}\n"}, 2),
+        ("4:memory:/a", {"memory/a/memory.limit_in_bytes": f"{6 << 30}\n"}, 1),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712\n"}, 3),
+    ],
+)
+def test_a_cgroups_memory_limits_the_lanes_that_run_at_once(tmp_path, monkeypatch, membership, files, lanes):
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 18 << 18, "SC_PAGE_SIZE": 4096}.get)
+    monkeypatch.setattr(overlap, "usable_cores", lambda: 64)
+    monkeypatch.setattr(overlap, "_INOTIFY_INSTANCES_PER_LANE", 1)
+    monkeypatch.setattr(overlap, "usable_memory", partial(usable_memory, with_cgroups(tmp_path, membership, files)))
+
+    assert overlap.room(None) == lanes
+
+
+def with_cgroups(root, membership, files):
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 def test_the_cores_of_the_engines_machine_are_known(engine):

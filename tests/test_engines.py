@@ -2,20 +2,26 @@
 
 import hashlib
 import json
+import pickle
 import threading
 import tomllib
+from contextlib import nullcontext
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from unittest.mock import Mock
 
 import pytest
 import yaml
 
+from dra_conformance import cli
 from dra_conformance.base.cores import usable_cores, usable_memory
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.cluster import kind_tool, private_podman, provider, pulling, settings
 from dra_conformance.cluster.build import Build, NodeImage
 from dra_conformance.releases import stock
+from dra_conformance.reports.stored import load_report
 from dra_conformance.runner import overlap
+from dra_conformance.runner.kind_target import KindTarget
 from dra_conformance.supply import conda, node_image
 from samples import planned
 
@@ -23,9 +29,10 @@ SCRIPT = """#!/bin/sh
 echo "$*" >> "$0.calls"
 case "$1" in
     info | version) {info} ;;
-    pull) read -r fault < "$0.faults" && {{ sed -i.old 1d "$0.faults"; echo "$fault" >&2; exit 1; }}; : > "$0.has" ;;
-    image) test -e "$0.has" && echo '[{{"Id": "sha256:1", "Config": {{}}}}]' ;;
-    run) echo v1.34.3 ;;
+    pull) read -r fault < "$0.faults" && {{ sed -i.old 1d "$0.faults"; echo "$fault" >&2; exit 1; }}
+        echo "$3" >> "$0.has" ;;
+    image) grep -qsF "$3" "$0.has" && echo '[{{"Id": "'"$3"'", "Config": {{}}}}]' ;;
+    run) case "$*" in *44e222ee*) echo v1.34.11 ;; *) echo v1.34.3 ;; esac ;;
 esac
 """
 
@@ -115,6 +122,131 @@ def test_a_mirror_serves_the_same_digest_and_is_never_given_up(engine, monkeypat
         stock_image()
 
     assert stock_image().name == stock.official_image(stock.DEFAULT, "mirror.test:5000/node")
+
+
+NO_REGISTRY = ["lookup x: no such host"] * 8
+
+
+@pytest.fixture
+def clusters(monkeypatch):
+    """The specifications of the clusters that runs ask for. None is started."""
+    asked = []
+
+    def refuse(self, spec, record):
+        asked.append(spec)
+        return nullcontext()
+
+    monkeypatch.setattr(KindTarget, "open", refuse)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("machine", "words", "version", "source", "pulls"),
+    [
+        ({}, [], "v1.34.11", "image", 1),
+        ({"root": False}, ["--kubernetes=1.34"], "v1.34.11", "image", 1),
+        ({}, ["--kubernetes=1.34.3"], "v1.34.3", "image", 1),
+        ({"faults": ["manifest unknown"]}, [], "v1.34.3", "image", 2),
+        ({"faults": NO_REGISTRY}, ["--kubernetes=1.34"], "v1.34.3", "assembled", 4),
+        ({"info": "exit 1"}, [], "v1.34.3", "assembled", 0),
+    ],
+)
+def test_a_bare_minor_is_the_newest_patch_that_can_be_had(
+    command, engine, clusters, monkeypatch, tmp_path, machine, words, version, source, pulls
+):
+    calls = engine(**machine)
+    monkeypatch.setattr(provider, "private_podman", lambda: Mock(private=True, cores=None))
+
+    command("run", "--artifacts=out", *words)
+
+    report = load_report(tmp_path / "out")
+    assert (report.candidate.version, {str(spec.server) for spec in clusters}) == (version, {version})
+    assert report.arguments == ["--lane", "default", "--kubernetes", version]
+    assert (report.candidate.image == "sha256:2", len(calls("pull"))) == (source == "assembled", pulls)
+
+
+def test_an_exact_version_that_cannot_be_had_is_not_replaced(command, engine):
+    engine(faults=NO_REGISTRY)
+
+    status, printed = command("run", "--kubernetes=1.34.11")
+
+    assert (status, "v1.34.11 cannot be had here" in printed) == (2, True)
+
+
+def test_a_fault_that_may_pass_never_leads_to_an_older_patch(command, engine, clusters):
+    engine(faults=["received unexpected HTTP status: 503"] * 4)
+
+    status, printed = command("run")
+
+    assert (status, "failed 4 times to pull kindest/node:v1.34.11" in printed, clusters) == (3, True, [])
+
+
+@pytest.mark.parametrize("words", ["-m slwo", "--waivers missing.toml", "--lane workload --kubernetes 1.34"])
+def test_bad_input_is_told_before_any_pull(command, engine, words):
+    calls = engine()
+    provider.Provider()
+
+    assert (command("run", *words.split())[0], calls("pull")) == (2, [])
+
+
+@pytest.mark.parametrize(("faults", "older"), [([], "v1.34.11"), (["manifest unknown"], "v1.34.3")])
+@pytest.mark.parametrize(("lane", "version"), [("upgrade", "1.35"), ("skew", "1.35"), ("skew", "1.36")])
+def test_an_older_end_is_the_newest_patch_that_can_be_had(
+    command, engine, clusters, tmp_path, lane, version, faults, older
+):
+    engine(faults=faults)
+
+    command("run", "--artifacts=out", "--lane", lane, "--kubernetes", version)
+
+    assert {str(kubelet) for spec in clusters if (kubelet := spec.versions["kubelet"]).minor == 34} == {older}
+    assert (load_report(tmp_path / "out").arguments[-2:] == ["--upgrade-from", older]) == (version == "1.35")
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["gate --run --jobs=1 --lanes=default,alpha"],
+        ["run --artifacts=out", "run --rerun-failed=out"],
+    ],
+)
+def test_the_lanes_of_a_gate_and_a_rerun_keep_the_patch_when_a_later_one_turns_up(command, engine, clusters, commands):
+    engine(faults=["manifest unknown"])
+
+    for words in commands:
+        command(*words.split())
+
+    assert (len(clusters) > 1, {str(spec.server) for spec in clusters}) == (True, {"v1.34.3"})
+
+
+def test_a_lane_in_a_process_of_its_own_keeps_the_patch_that_was_chosen(engine):
+    engine(faults=["manifest unknown"])
+    (shared := provider.Provider()).exact(stock.DEFAULT)
+
+    copy = pickle.loads(pickle.dumps(shared))
+
+    assert [str(each.exact(stock.DEFAULT)) for each in (copy, provider.Provider())] == ["v1.34.3", "v1.34.11"]
+
+
+@pytest.mark.parametrize(("faults", "version"), [([], "v1.34.11"), (NO_REGISTRY, "v1.34.3")])
+def test_a_matrix_names_one_patch_that_can_be_had(engine, capsys, faults, version):
+    engine(faults=faults)
+
+    cli.main(["lanes", "--json", "--ci=release", "--kubernetes=1.34"])
+
+    assert {row["kubernetes"] for row in json.loads(capsys.readouterr().out)} == {version}
+
+
+@pytest.mark.parametrize(("faults", "seen"), [([], "v1.34.11: kind 0.33.0"), (NO_REGISTRY, "v1.34.3: kind 0.31.0")])
+def test_doctor_checks_the_kind_of_the_patch_that_would_be_tested(command, engine, monkeypatch, tmp_path, faults, seen):
+    def kind_of(release):
+        (program := tmp_path / release).write_text(f"#!/bin/sh\necho kind {release}\n")
+        program.chmod(0o755)
+        return program
+
+    engine(faults=faults)
+    monkeypatch.setattr("dra_conformance.doctor.machine.kind_of", kind_of)
+
+    assert f"ok    kind: for {seen}" in command("doctor")[1]
 
 
 def test_an_official_image_has_cdi_turned_on():

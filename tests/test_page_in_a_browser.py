@@ -36,7 +36,8 @@ def test_the_page_opens_with_the_verdict_and_hides_routine_lines_until_asked(cat
         [*command, "--dump-dom", (tmp_path / "reader.html").as_uri()], capture_output=True, text=True, timeout=120
     )
 
-    assert (title := re.search("<title>(.*?)</title>", shown.stdout)), shown.stderr
+    title = re.search("<title>(.*?)</title>", shown.stdout)
+    assert title, shown.stderr
     before, after, on_first_screen = json.loads(html.unescape(title[1]))
     assert before.startswith("DRA conformance: FAIL")
     assert before.index("Read the first failure") < before.index("it broke") < before.index("Results")

@@ -17,6 +17,7 @@ from dra_conformance.cli.parser import Parser
         "run -m a -m b",
         "run -k a -k b",
         "run --kubernetes 1.33 --kubernetes 1.34",
+        "run --kubernetes 1.34 --kubernetes 1.34.3",
         "run --kubeconfig a --kubeconfig b",
         "run --shard 1/2 --shard 2/2",
         "gate --kube-bin-dir a --kube-bin-dir b",

@@ -2,10 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_conformance.base import store
 from dra_conformance.releases import apis, stock
 from dra_conformance.releases.version import COMPONENTS, Minors, Version
 from dra_conformance.releases.wording import Words
 from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.runner.options import Options
 from dra_conformance.supply import conda
 from samples import planned
 
@@ -54,7 +56,13 @@ def test_every_packaged_version_is_pinned():
 
 @pytest.mark.parametrize(
     ("version", "assembled", "release"),
-    [("1.34.3", False, "0.31.0"), ("1.36.2", True, "0.31.0"), ("1.36.4", False, "0.33.0"), ("1.37.0", True, "0.33.0")],
+    [
+        ("1.34.3", False, "0.31.0"),
+        ("1.34.11", False, "0.33.0"),
+        ("1.36.2", True, "0.31.0"),
+        ("1.36.4", False, "0.33.0"),
+        ("1.37.0", True, "0.33.0"),
+    ],
 )
 def test_kind_is_new_enough_for_the_image(version, assembled, release):
     assert stock.kind_release(Version.parse(version), assembled) == release
@@ -83,3 +91,10 @@ def test_the_older_end_of_an_upgrade_supplies_the_kubelet_that_is_one_behind():
     kubelets = [str(each.spec.versions["kubelet"]) for each in planned("skew", "1.36.2", [], older=older)]
 
     assert kubelets == ["v1.35.6", "v1.34.3", "v1.33.4"]
+
+
+@pytest.mark.parametrize(("text", "or_later"), [("1.34", True), ("1.34.3", False)])
+def test_a_bare_minor_stays_open_on_its_way_from_pytest_to_the_runner(tmp_path, text, or_later):
+    store.save(tmp_path / "options.json", Options(kubernetes=stock.resolve(text)))
+
+    assert store.load(tmp_path / "options.json", Options).kubernetes.or_later == or_later

@@ -9,7 +9,7 @@ on:
     inputs:
       kubernetes:
         description: The version to put through the release gate
-        default: "1.34.3"
+        default: "1.34"
         required: true
 
 permissions:

@@ -48,7 +48,7 @@ def plain_cluster(bin_dir=None):
     image = provider.node_image(provider.build(None, stock.DEFAULT, None, bin_dir))
     if not provider.engine.private:
         pytest.skip("this needs the private Podman; set DRA_CONFORMANCE_ENGINE=private")
-    entry = ledger.new_entry(kind_of(stock.kind_release(image.version, True)), provider.engine, 3, "")
+    entry = ledger.new_entry(kind_of(stock.kind_release(image.version, image.assembled)), provider.engine, 3, "")
     try:
         _make(entry.record.cluster, image)
         yield entry.record.cluster

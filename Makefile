@@ -8,6 +8,7 @@
 # make faults                                              interrupt and break real runs, and see that each ends well
 # make habits                                              use plain pytest on a real cluster, as its users do
 # make inside                                              run a Job, and --kubeconfig, on a cluster of plain kubeadm
+# make policies [ARGS="-k some"]                           run on a cluster that has policies and other tenants
 # make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
 # make bench [ARGS="lane driver explore ..."]              measure time, processor and memory
 # make lint                                                ruff and mypy
@@ -32,7 +33,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate explore test teeth defects faults habits inside portability bench lint docs lock
+.PHONY: install e2e gate explore test teeth defects faults habits inside policies portability bench lint docs lock
 
 install: $(INSTALLED)
 
@@ -68,6 +69,9 @@ habits: $(INSTALLED)
 
 inside: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_inside.py $(ARGS)
+
+policies: $(INSTALLED)
+	$(BIN)/pytest --verbose tests/on_clusters/test_policies.py $(ARGS)
 
 portability: $(INSTALLED)
 	@exec $(BIN)/python -m portability $(ARGS)

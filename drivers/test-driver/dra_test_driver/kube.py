@@ -21,6 +21,8 @@ class ApiError(Exception):
 class Kube:
     def __init__(self) -> None:
         self._tls = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
+        # As for kubectl, the authority may be an intermediate one, and may lack key identifiers.
+        self._tls.verify_flags = (self._tls.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
         self._idle: list[http.client.HTTPSConnection] = []
         self._lock = threading.Lock()
 

@@ -33,6 +33,7 @@ from stand_ins import answering, kubeconfig, nothing_is_secret_yet, plugin, prin
 MARKER = "Zq7marker4X"
 """Letters and digits, so that it is still there in a secret that was escaped in any way."""
 CLOSED = "127.0.0.1:1"
+RELEASED = Path(__file__).parent / "released" / "report-1.json"
 
 
 def secret(name):
@@ -267,9 +268,6 @@ def test_a_rerun_asks_for_what_was_masked(command, chart):
     status, printed = command(*rerun, "--set=b=2")
     assert (status, "give --set a=VALUE --set c=VALUE again" in printed) == (2, True)
     assert "no engine" in command(*rerun, "--set=a=1,b=2,c=3")[1]
-
-
-RELEASED = Path(__file__).parent / "released" / "report-1.json"
 
 
 def test_a_written_file_holds_no_secret_and_asks_for_it(chart, tmp_path):

@@ -84,6 +84,15 @@ def test_kubernetes_own_refusals_keep_their_words(status, body, message):
     assert (caught.value.status, caught.value.message) == (status, message)
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/api/v1/nodes/a/proxy/pods", "Authorization error"), (PODS, 'Internal Server Error: "/api/v1/pods": not ready')],
+)
+def test_a_component_that_is_starting_may_refuse_in_plain_text(path, body):
+    with answering(lambda _: (500, body, {})) as url, pytest.raises(ApiError, match=body[:19]):
+        Api(kubeconfig(url)).items(path)
+
+
 @pytest.mark.parametrize("name", cli.COMMANDS)
 @pytest.mark.parametrize("function", ["add_arguments", "main"])
 def test_an_unexpected_exception_is_our_own_fault(command, monkeypatch, name, function):

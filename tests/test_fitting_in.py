@@ -140,7 +140,7 @@ def test_a_node_is_exhausted_only_by_what_tenants_hold_for_themselves():
     ]
     claims = [held("taken"), held("shared", shareID="1"), held("watched", adminAccess=True), held("ours", "dra-r1-a")]
     api = SimpleNamespace(
-        get=lambda _: {"preferredVersion": {"groupVersion": "resource.k8s.io/v1"}},
+        find=lambda _: {"preferredVersion": {"groupVersion": "resource.k8s.io/v1"}},
         items=lambda path, **_: slices if path.endswith("slices") else claims,
     )
 

@@ -85,12 +85,13 @@ def test_the_users_files_travel_with_it_and_the_lane_keeps_its_identity(printed,
     (tmp_path / "w.toml").write_text(f'waivers = [{{ test = "{BUGGY_TEST}", until = 2099-01-01, reason = "a: b" }}]')
     (tmp_path / "docker.json").write_text(json.dumps({"auths": {"registry.test": {"auth": "eDp5"}}}))
 
-    bodies = printed("--lane=mine.toml", "--waivers=w.toml", "--pull-secret=docker.json")
+    bodies = printed("--lane=mine.toml", "--waivers=w.toml", "--pull-secret=docker.json", "--registry=registry.test")
 
     (container,) = pod_of(bodies)["containers"]
     mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
     assert container["args"] == [
         *("--lane", f"{mounts['files']}/mine.toml"),
+        *("--registry", "registry.test"),
         *("--pull-secret", f"{mounts['pull-secret']}/{next(iter(bodies['Secret']['data']))}"),
         *("--waivers", f"{mounts['files']}/waivers"),
     ]

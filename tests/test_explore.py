@@ -1,5 +1,4 @@
 import ast
-import json
 from random import Random
 
 import pytest
@@ -16,7 +15,6 @@ from dra_conformance.explore.ledger import Finding, Ledger
 from dra_conformance.explore.lifecycle import lives
 from dra_conformance.explore.story import Fault, Step
 from dra_conformance.oracle.claims import Claim
-from dra_conformance.reports.artifacts import Artifacts
 from samples import alpha_spec
 
 SPEC = alpha_spec("1.34.3")
@@ -134,17 +132,6 @@ def test_finding_is_a_test_with_manifests_and_the_clusters_words_stay_text():
     ]
     assert list(yaml.safe_load_all(files["1-ask.yaml"])) == [body, body]
     assert f"````text\n{hostile}\n````" in files["report.md"]
-
-
-def test_findings_of_an_earlier_exploration_go_and_the_users_files_stay(tmp_path):
-    artifacts = Artifacts(tmp_path, "explore")
-    for name in ("old", "noted"):
-        artifacts.put(f"findings/{name}/report.md", "")
-    (tmp_path / "findings/noted/mine.txt").write_text(json.dumps("mine"))
-
-    artifacts.begin(allure=False)
-
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["findings", "mine.txt", "noted"]
 
 
 def test_version_that_is_too_old_is_refused_at_once(capsys):

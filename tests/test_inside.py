@@ -10,13 +10,14 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from dra_conformance import cli
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.builders.objects import RUN_LABEL
 from dra_conformance.builders.pods import Placement
 from dra_conformance.cli import fetch
 from dra_conformance.deploy import hub
 from dra_conformance.deploy.turns import Turns
-from dra_conformance.inside import account, job, parcels, sonobuoy
+from dra_conformance.inside import account, job, parcels, sonobuoy, waiting
 from dra_conformance.inside.pod import Order
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.reports.artifacts import Artifacts
@@ -97,6 +98,57 @@ def test_the_users_files_travel_with_it_and_the_lane_keeps_its_identity(printed,
     assert bodies["ConfigMap"]["data"]["waivers"] == (tmp_path / "w.toml").read_text()
 
 
+def test_a_namespace_that_is_named_is_neither_made_nor_deleted_and_all_in_it_has_our_name(printed, tmp_path):
+    (tmp_path / "mine.toml").write_text('[[clusters]]\nareas = ["claims"]\n')
+    (tmp_path / "docker.json").write_text(json.dumps({"auths": {"registry.test": {"auth": "eDp5"}}}))
+
+    bodies = printed("--namespace=team-a", "--lane=mine.toml", "--registry=registry.test", "--pull-secret=docker.json")
+
+    names, pod = {kind: body["metadata"]["name"] for kind, body in bodies.items()}, pod_of(bodies)
+    assert "Namespace" not in bodies
+    assert [name for name in names.values() if not name.startswith("dra-conformance")] == []
+    assert {body["metadata"].get("namespace") for body in bodies.values()} == {"team-a", None}
+    assert pod["imagePullSecrets"] == [{"name": names["Secret"]}]
+    assert [volume.get("configMap") or volume["secret"] for volume in pod["volumes"][1:]] == [
+        {"name": names["ConfigMap"]},
+        {"secretName": names["Secret"]},
+    ]
+    assert names["ClusterRole"] != printed("--namespace=default")["ClusterRole"]["metadata"]["name"]
+
+
+def test_by_default_it_has_a_namespace_of_its_own_and_no_autoscaler_evicts_it(printed):
+    bodies = printed()
+
+    assert bodies["Namespace"]["metadata"]["name"] == bodies["Job"]["metadata"]["namespace"] == "dra-conformance"
+    assert bodies["Job"]["spec"]["template"]["metadata"]["annotations"] == {
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+    }
+
+
+@pytest.mark.parametrize(("words", "told"), [([], True), (["--sonobuoy"], True), (["--registry=registry.test"], False)])
+def test_an_image_that_no_cluster_can_pull_comes_with_the_step_to_take(capsys, words, told):
+    assert cli.main(["job", *words]) == 0
+
+    assert ("images --suite --export" in capsys.readouterr().err) == told
+
+
+def test_the_troubles_of_a_job_hold_nothing_of_the_namespaces_other_tenants():
+    class Shared:
+        def items(self, path, labelSelector="", **_):
+            owners = ["pod"] if labelSelector.endswith("=job") else ["job", "pod", "tenant"]
+            if path.endswith("/pods"):
+                return [{"metadata": {"name": uid, "uid": uid}} for uid in owners]
+            return [{"reason": "Failed", "message": uid, "involvedObject": {"uid": uid}} for uid in owners]
+
+        def text(self, path, **_):
+            return f"log of {path.split('/')[-2]}"
+
+    told = waiting.troubles(Shared(), {"metadata": {"uid": "job", "namespace": "team-a"}})
+
+    assert told.splitlines() == ["Failed: job", "Failed: pod", "log of pod"]
+
+
 def test_an_argument_is_not_expanded_by_the_kubelet(printed):
     assert pod_of(printed("--kubelet-dir=/data/$(HOME)"))["containers"][0]["args"][-1] == "/data/$$(HOME)"
 
@@ -121,7 +173,7 @@ def test_the_pod_keeps_to_the_chosen_nodes():
         ("job --shards 0", "not a number from 1 to 32"),
         ("job --sonobuoy --shards 2", "--shards cannot go with --sonobuoy"),
         ("job --namespace Mine", "lower-case letters"),
-        ("job --namespace kube-system", "name a new one"),
+        ("job --namespace kube-system", "reserved for Kubernetes"),
         ("job --node-selector a=b=c", "should look like KEY=VALUE"),
         ("job --toleration a:Never", "unknown effect"),
         ("job --waivers missing.toml", "missing.toml: No such file"),
@@ -145,7 +197,7 @@ class Store:
     """Stands for the ConfigMaps of a namespace, and for its Job of two shards."""
 
     def __init__(self):
-        self.bodies = {"dra-conformance": {"metadata": {"uid": "now"}, "spec": {"completions": 2}}}
+        self.bodies = {"dra-conformance": {"metadata": {"uid": "now", "namespace": "ns"}, "spec": {"completions": 2}}}
 
     def create(self, _, body):
         self.bodies[body["metadata"]["name"]] = body
@@ -163,8 +215,9 @@ def fetched(command, monkeypatch, tmp_path, catalogue):
     monkeypatch.setattr(fetch.existing, "connect", lambda *_: (store, ""))
     monkeypatch.setattr(fetch, "await_end", lambda *_: None)
 
-    def after(*outcomes, uid="now"):
+    def after(*outcomes, uid="now", shards=2):
         store.__init__()
+        store.bodies["dra-conformance"]["spec"]["completions"] = shards
         for shard, outcome in enumerate(outcomes, 1):
             (artifacts := Artifacts(tmp_path / "pod", "")).prepare()
             artifacts.write(with_outcome(passing_report("default", catalogue, on_kind=False), outcome))
@@ -190,6 +243,23 @@ def test_nothing_of_an_earlier_job_or_an_earlier_fetch_is_taken_for_this_ones(fe
 
     assert (status, "shard 1 left no reports" in text) == (3, True)
     assert list(tmp_path.glob("_artifacts/job/**/report.json")) == []
+
+
+def test_a_fetch_of_fewer_shards_leaves_none_of_the_others_and_no_verdict_of_their_gate(fetched, command, tmp_path):
+    fetched("passed", "passed", "passed", shards=3)
+    assert command("gate", "--lanes=default", "_artifacts/job", "--artifacts=_artifacts/job")[0] == 0
+
+    assert fetched("error", "error")[0] == 3
+
+    assert {file.parent.name for file in tmp_path.glob("_artifacts/job/**/report.json")} == {"shard-1", "shard-2"}
+
+
+def test_a_fetch_of_one_pod_that_left_nothing_leaves_none_of_the_four_reports(fetched, tmp_path):
+    assert fetched("passed", shards=1)[0] == 0
+
+    assert fetched(shards=1)[0] == 3
+
+    assert list((tmp_path / "_artifacts/job").iterdir()) == []
 
 
 def test_reports_that_fill_several_config_maps_come_back_whole_or_not_at_all(tmp_path):

@@ -91,7 +91,7 @@ def test_only_our_own_files_are_removed_from_the_artifacts_folder(tmp_path):
         Artifacts(tmp_path / "out", "default"),
         ["junit_theirs.xml", "1-result.json", "2-attachment.txt"],
     )
-    artifacts.begin()
+    artifacts.prepare()
     for file in (*(artifacts.folder / "allure-results" / name for name in theirs), ours := tmp_path / "3-result.json"):
         file.touch()
     artifacts.take([ours], "allure-results")
@@ -191,8 +191,8 @@ BUG = known_bugs()["all-of-nothing"]
         ({"outcome": "passed"}, "green", 0),
         ({"outcome": "passed", "stale_bugs": [BUG.link]}, "**missed**", 1),
         ({"outcome": "failed"}, "**failed**", 1),
-        ({"outcome": "error"}, "**failed**", 1),
-        ({"outcome": "skipped"}, "", 1),
+        ({"outcome": "error"}, "**failed**", 3),
+        ({"outcome": "skipped"}, "", 3),
     ],
 )
 def test_table_of_bugs_is_red_or_green_only_on_evidence(command, catalogue, tmp_path, fields, cell, status):

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from dra_conformance.reports import text
 from dra_conformance.reports.artifacts import Artifacts
+from dra_conformance.results.report import DriverRecord
 from dra_conformance.results.rounds import merge
 from samples import declaration, passing_report, saved, with_outcome
 
@@ -40,6 +41,12 @@ def test_rounds_that_are_missing_or_of_another_candidate_are_no_pass(rounds, pro
     merged = merge(rounds, 2)
 
     assert (merged.verdict, merged.problems) == ("inconclusive", [problem])
+
+
+def test_rounds_of_different_drivers_are_no_pass():
+    rounds = [PASSING.model_copy(update={"tested_driver": DriverRecord(images={"a:latest": each})}) for each in "12"]
+
+    assert merge(rounds, 2).problems == ["the driver changed between rounds"]
 
 
 def test_a_new_run_removes_the_rounds_of_an_earlier_one_and_nothing_else(tmp_path):

@@ -97,9 +97,11 @@ def explore(options: Options) -> Iterator[str]:
     """Three minutes of exploring"""
     folder = _ARTIFACTS / "explore"
     with redirect_stdout(sys.stderr):
-        cli.main(
+        status = cli.main(
             ["explore", *replace(options, lane="").as_arguments(), "--minutes=3", "--seed=1", f"--artifacts={folder}"]
         )
+    if status not in (Exit.OK, Exit.FAIL):
+        raise HarnessError("the exploration did not run to its end")
     found = json.loads((folder / "explore.json").read_bytes())
     if found["problem"]:
         raise HarnessError(found["problem"])

@@ -100,7 +100,7 @@ def test_an_injected_container_is_stopped_only_once_ours_have_ended():
         }
 
     assert "proxy" not in json.dumps(injected.without(body("running"), {"proxy"}))
-    assert [injected.keeping_it_running(body(s), {"proxy"}) for s in ("running", "terminated")] == [[], ["proxy"]]
+    assert [[*injected.outliving(body(s)["status"], {"proxy"})] for s in ("running", "terminated")] == [[], ["proxy"]]
 
 
 def node(name, cpu="4", version="v1.34.3"):

@@ -17,7 +17,7 @@ from dra_conformance.builders.pods import Placement
 from dra_conformance.cli import fetch
 from dra_conformance.deploy import hub, rights
 from dra_conformance.deploy.turns import Turns
-from dra_conformance.inside import account, job, parcels, sonobuoy, waiting
+from dra_conformance.inside import account, parcels, sonobuoy, waiting
 from dra_conformance.inside.pod import Order
 from dra_conformance.lanes.files import load_lane
 from dra_conformance.reports.artifacts import Artifacts

@@ -58,6 +58,17 @@ def test_nothing_passes_without_a_cluster_and_the_cause_is_told(run, words, stat
     assert (ending[0], complaint in ending[1]) == (status, True)
 
 
+@pytest.mark.parametrize(
+    ("words", "status", "verdict"),
+    [("-k no_such_test", 3, "inconclusive"), ("e2e/test_upgrade.py", 2, "pass"), ("--kubernetes=1.35.0", 2, "pass")],
+)
+def test_an_earlier_pass_outlasts_only_bad_arguments(run, catalogue, tmp_path, words, status, verdict):
+    report = saved(passing_report("default", catalogue), tmp_path / "out")
+
+    assert run("--lane=default", "e2e/test_claims.py", *words.split(), folder=data_root())[0] == status
+    assert load_report(report).verdict == verdict
+
+
 def test_a_test_in_any_folder_asks_for_a_cluster_and_needs_no_mark(run, tmp_path):
     (tmp_path / "test_mine.py").write_text(OWN_TEST)
     (tmp_path / "other.ini").write_text("[pytest]\n")

@@ -131,7 +131,7 @@ def run(request, folder, tmp_path):
         command += [] if request.node is request.session.items[-1] else ["--keep"]
         ending = subprocess.run(command, timeout=900, stderr=subprocess.PIPE, text=True)
         print(ending.stderr)
-        return ending, load_report(tmp_path / "out")
+        return ending, None if ending.returncode == 2 else load_report(tmp_path / "out")
 
     return run
 

@@ -27,6 +27,7 @@ SOME = (
     ONE_TEST,
     ON_TWO_NODES,
     FINISHES,
+    "e2e/test_reservation.py::test_claim_that_a_pod_merely_owns_outlasts_its_end",
     "e2e/test_podresources.py::test_each_container_is_listed_with_its_own_claims",
     "e2e/test_api.py::test_quota_limits_the_devices_of_a_class",
     "e2e/test_api.py::test_policy_can_confine_a_plugin_to_its_own_node",
@@ -169,7 +170,7 @@ def test_a_sidecar_that_ends_badly_is_the_clusters_doing(cluster, suite):
     with cluster.injecting(POLITE.replace("sys.exit()", "sys.exit(9)")):
         status, printed = suite("run", FINISHES)
 
-    assert (status, outcomes()[FINISHES], "the cluster injects a-proxy" in printed) == (3, "error", True)
+    assert (status, outcomes()[FINISHES], "injected container a-proxy" in printed) == (3, "error", True)
 
 
 def test_each_ending_has_its_owner(cluster, suite):

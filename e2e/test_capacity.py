@@ -54,6 +54,7 @@ def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
 
 
 @pytest.mark.versions(since="1.35", of="kubelet")
+@pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
 def test_podresources_tells_the_shares_of_a_device_apart(ns, drivers, podresources):
     """List and Get give each share of a device with the id that it has in the allocation."""
     driver = drivers.start([shareable()])

@@ -369,7 +369,7 @@ def explored(command, monkeypatch):
             return SimpleNamespace(run=play, seconds=1)
 
         subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions)
-        target = SimpleNamespace(subject=subject, check=lambda _: None, open=start)
+        target = SimpleNamespace(subject=subject, check=lambda _: None, open=start, exact=lambda options: options)
         monkeypatch.setattr(explore, "Provider", lambda: None)
         monkeypatch.setattr(explore, "KindTarget", lambda *_: target)
         monkeypatch.setattr(explore, "Exploration", exploration)

@@ -132,7 +132,7 @@ def clusters(monkeypatch):
     """The specifications of the clusters that runs ask for. None is started."""
     asked = []
 
-    def refuse(self, spec, record):
+    def refuse(self, spec, record, tests):
         asked.append(spec)
         return nullcontext()
 

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -150,6 +151,36 @@ def test_the_troubles_of_a_job_hold_nothing_of_the_namespaces_other_tenants():
     told = waiting.troubles(Shared(), {"metadata": {"uid": "job", "namespace": "team-a"}})
 
     assert told.splitlines() == ["Failed: job", "Failed: pod", "log of pod"]
+
+
+def test_the_job_meets_policies_on_labels_and_limits(printed):
+    bodies = printed("--namespace-label=team=a", "--pod-annotation=mesh.test/inject=false")
+
+    (container,) = pod_of(bodies)["containers"]
+    assert bodies["Namespace"]["metadata"]["labels"] == {"team": "a"}
+    assert bodies["Job"]["spec"]["template"]["metadata"]["annotations"]["mesh.test/inject"] == "false"
+    assert ("team=a" in container["args"], set(container["resources"]["limits"])) == (True, {"cpu", "memory"})
+
+
+def waited_for(pods, events):
+    metadata = {"name": "it", "uid": "job", "namespace": "ns", "creationTimestamp": "today"}
+    body = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "status": {}}
+    api = SimpleNamespace(get=lambda _: body, items=lambda path, **_: pods if path.endswith("pods") else events)
+    waiting.await_end(api, body | {"spec": {"completions": 1}})
+
+
+@pytest.mark.timeout(20)
+def test_fetch_waits_neither_for_an_injected_container_nor_for_a_pod_that_is_refused():
+    states = [{"name": "proxy", "state": {"running": {}}}, {"name": "suite", "state": {"terminated": {}}}]
+    waited_for([{"status": {"phase": "Running", "containerStatuses": states}}], [])
+
+    refusal = {
+        "reason": "FailedCreate",
+        "message": 'admission webhook "house" denied',
+        "involvedObject": {"uid": "job"},
+    }
+    with pytest.raises(HarnessError, match=r"refuses the Job's pod: .*house"):
+        waited_for([], [refusal])
 
 
 def test_an_argument_is_not_expanded_by_the_kubelet(printed):

@@ -191,7 +191,7 @@ BUG = known_bugs()["all-of-nothing"]
         ({"outcome": "passed"}, "green", 0),
         ({"outcome": "passed", "stale_bugs": [BUG.link]}, "**missed**", 1),
         ({"outcome": "failed"}, "**failed**", 1),
-        ({"outcome": "error"}, "**failed**", 3),
+        ({"outcome": "error"}, "**error**", 3),
         ({"outcome": "skipped"}, "", 3),
     ],
 )

@@ -160,7 +160,7 @@ def chart(monkeypatch):
     program("helm", f'test "$1" = show || {{ {quote}; }}')
     for name in ("docker", "podman"):
         program(name, "exit 1")
-    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None))
+    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None, None))
     Path("chart").mkdir()
     Path("value").write_text(secret("file"))
     Path("values.yaml").write_text(f"licence: {secret('file')}\nkey: |\n  {secret('first')}\n  {secret('second')}\n")
@@ -292,7 +292,7 @@ def test_the_login_of_a_mirror_is_not_told(command, monkeypatch, mirror, words):
     monkeypatch.setenv("DRA_CONFORMANCE_CONDA_CHANNEL", mirror)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None))
+    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None, None))
 
     status, printed = command(*words.split())
 

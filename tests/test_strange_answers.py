@@ -11,7 +11,7 @@ from dra_conformance.kube.answers import NotKubernetes
 from dra_conformance.kube.api import Api, ApiError
 from dra_conformance.kube.execute import execute
 from dra_conformance.kube.watch import Watch
-from dra_conformance.plugin.endings import note
+from dra_conformance.plugin.endings import Circumstances, note
 from dra_conformance.results.outcome import Findings
 from stand_ins import answering, kubeconfig
 
@@ -48,9 +48,9 @@ def test_no_request_takes_it_for_an_object_or_for_its_absence_and_no_test_fails(
     for request in (api.find, api.items, api.delete, lambda p: api.create(p, {}), lambda p: Watch(api, p)):
         with pytest.raises(NotKubernetes) as caught:
             request(PODS)
-        note(findings := Findings(), caught.value, Path(__file__), on_kind=False, after_a_lapse=False)
+        note(findings := Findings(), caught.value, Circumstances(Path(__file__), on_kind=False))
 
-        assert (len(findings.errors), findings.failures) == (1, [])
+        assert (len(findings.errors), findings.failures, findings.owner) == (1, [], "cluster")
 
 
 @pytest.mark.parametrize("status", [200, 403, 503])

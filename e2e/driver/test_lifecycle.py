@@ -82,6 +82,7 @@ def test_device_is_reused_many_times(workload):
 
 @pytest.mark.recommended
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
+@pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @contract(sources.PLUGIN_DOCS, "Remove a claim's CDI devices in NodeUnprepareResources.")
 def test_no_cdi_file_outlives_its_claim(vendor, workload):
     """The CDI devices that were defined for a claim are gone once its pod is, whichever file they were in."""

@@ -224,6 +224,16 @@ def test_the_gate_accepts_what_was_declared_off_and_says_so(command, catalogue, 
     assert (status, "without DRAAdminAccess" in printed.splitlines()[-1]) == (0, True)
 
 
+def test_the_gate_requires_the_tests_of_what_was_declared_on(command, catalogue, tmp_path):
+    report = passing_report("default", catalogue, on_kind=False)
+    report.arguments += ["--gate-on", "DRADeviceTaints"]
+    of_taints = {test.id for test in catalogue if test.gates.get("DRADeviceTaints")}
+    for test in (test for test in report.tests if test.id in of_taints):
+        test.outcome, report.verdict = "error", "inconclusive"
+
+    assert command("gate", "--lanes=default", saved(report, tmp_path / "r"))[0] == 3
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [

@@ -12,6 +12,7 @@ from dra_conformance.builders.objects import RUN_LABEL, collection_of, new, path
 from dra_conformance.builders.pods import WORKLOAD
 from dra_conformance.cluster import ledger
 from dra_conformance.deploy import rights
+from dra_conformance.deploy.hub import troubles
 from dra_conformance.kube.api import ApiError
 from dra_conformance.kube.watch import Watch
 from dra_conformance.supply.driver_image import image_name
@@ -139,11 +140,13 @@ class SharedCluster:
         spec["resourceClaims"] = [{"name": "it", "resourceClaimName": claim}] if claim else []
         return new("v1", "Pod", name, spec=spec)
 
-    def wait_running(self, *paths):
-        def phases():
-            return {self.api.get(path)["status"]["phase"] for path in paths}
+    def wait_scheduled(self, *paths):
+        """From then on they hold their CPU and devices, whenever the kubelet starts them."""
 
-        until("the tenant's pods to run", phases, equals={"Running"})
+        def are_scheduled():
+            return all("nodeName" in self.api.get(path)["spec"] for path in paths)
+
+        until("the tenant's pods to be scheduled", are_scheduled, show=lambda _: troubles(self.api, TENANT))
 
     @contextmanager
     def _in_force(self, policy, binding):

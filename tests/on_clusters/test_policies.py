@@ -200,7 +200,7 @@ def test_nodes_that_tenants_have_filled_are_named(cluster, suite):
         return cluster.tenants_pod(f"batch-{node}", node, f"{int(1000 * free) - 60}m")
 
     with cluster.having(*map(filler, cluster.nodes), namespace=TENANT) as pods:
-        cluster.wait_running(*pods)
+        cluster.wait_scheduled(*pods)
         status, printed = suite("run", ONE_TEST)
 
     assert (status, "Insufficient cpu" in printed, TENANT in all_that_was_written()) == (3, True, False)
@@ -252,7 +252,7 @@ def test_a_driver_is_tested_where_tenants_have_left_it_devices(cluster, suite):
     def occupy(node):
         claim = new("resource.k8s.io/v1", "ResourceClaim", node, spec={"devices": {"requests": [request]}})
         held = cluster.having(claim, cluster.tenants_pod(node, node, claim=node), namespace=TENANT)
-        cluster.wait_running(stack.enter_context(held)[1])
+        cluster.wait_scheduled(stack.enter_context(held)[1])
 
     def slices():
         return cluster.api.items("/apis/resource.k8s.io/v1/resourceslices", labelSelector=f"!{RUN_LABEL}")

@@ -1,5 +1,8 @@
 """Reading the components on a node."""
 
+import os
+import subprocess
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -79,3 +82,18 @@ def test_the_journal_of_a_boot_under_another_machine_id_is_read_too(read):
     read(Nodes(engine, ["node"]))
 
     assert "journalctl --merge " in " ".join(engine.run.call_args.args)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a node's script needs GNU find")
+@pytest.mark.parametrize("latest", ["a", "b", "c"])
+def test_of_several_panics_the_latest_is_told(tmp_path, latest):
+    for pod in "abc":
+        (log := tmp_path / f"kube-system_kube-scheduler-{pod}/kube-scheduler/0.log").parent.mkdir(parents=True)
+        log.write_text(f"time stderr F panic: in {pod}\n" + "time stderr F frame\n" * 20)
+        os.utime(log, (200 if pod == latest else 100,) * 2)
+
+    def run(*command, **_):
+        words = [word.replace("/var/log/pods", str(tmp_path)) for word in command[command.index("sh") :]]
+        return subprocess.check_output(words, text=True, timeout=20)
+
+    assert Nodes(Mock(run=run), ["node"]).panic("node", "kube-scheduler", 50).startswith(f"panic: in {latest}\n")

@@ -103,7 +103,8 @@ def test_quick_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
         for rule in rights.rules("every run")
         if rule.get("apiGroups") in ([""], ["apps"], ["authorization.k8s.io"])
     ]
-    assert {resource for rule in always for resource in rule["resources"]} <= used
+    unused = {resource for rule in always for resource in rule["resources"]} - used
+    assert unused == {"pods/ephemeralcontainers"}  # It is for injected sidecars, which test_policies.py has.
 
 
 def test_a_job_whose_image_is_not_there_says_so(run_job):

@@ -57,6 +57,8 @@ def test_a_bug_that_a_test_only_may_meet_hides_none_that_it_provokes(catalogue):
 
     assert (len(bugs), test.provoked_bugs) == (2, ["namesake-claim-confused"])
     assert decide(test, "main", Findings(), bugs, strict=False).stale_bugs == [bugs["namesake-claim-confused"].link]
+    both = Findings(["the pod started on the old claim of that name", CONSEQUENCE.replace("claim c", "claim claim")])
+    assert decide(test, "main", both, bugs, strict=False).known_bug == bugs["namesake-claim-confused"].link
 
 
 def test_an_unmet_recommendation_is_a_warning_that_says_what_to_change():

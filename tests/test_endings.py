@@ -16,6 +16,7 @@ from dra_conformance.results.known_bugs import KnownBug
 from dra_conformance.results.outcome import Findings, decide, result_of
 from dra_conformance.results.report import Report
 from dra_conformance.results.verdict import verdict_of
+from dra_conformance.testing.vendor.driver import DriverAbsent
 from samples import declaration
 
 NORMAL, STARVED = Pace(0.05, 3), Pace(0.05, 80)
@@ -86,7 +87,8 @@ CLAIM = 'resourceclaims.resource.k8s.io "c" is forbidden: '
         (raising(HarnessError("ours")), OURS),
         (raising(NothingToJudge("no CDI id")), ("not-applicable", None)),
         (lambda: pytest.skip("not today"), ("skipped", None)),
-        (raising(DriverIsBroken("one claim must work first")), ("skipped", "driver")),
+        (raising(DriverIsBroken("one claim must work first", "cluster")), ("skipped", "cluster")),
+        (raising(DriverAbsent("it has no pod")), ("error", "driver")),
     ],
 )
 def test_each_ending_has_one_owner(body, ending, on_kind):

@@ -17,6 +17,7 @@ from dra_conformance.deploy import rights
 from dra_conformance.deploy.fitting import PodFitter
 from dra_conformance.history.record import History, Revision
 from dra_conformance.kube.api import ApiError
+from dra_conformance.runner.preflight import Preflight
 from dra_conformance.testing import injected, obstacles
 from dra_conformance.testing.stage import Stage
 from dra_conformance.vendor import tenants
@@ -198,6 +199,25 @@ def test_a_restart_on_an_existing_cluster_is_its_own_doing_unless_it_was_a_panic
     stage.history.panics["kube-scheduler-a"] = "It ended with status 2"
 
     assert obstacles.passing(stage) == []
+
+
+@pytest.mark.parametrize("version", ["1.29.4", "1.30.3", "1.31.4", "1.33.4", "1.34.3", "1.36.2", "1.37.0"])
+def test_the_preflight_tries_out_each_kind_that_the_lane_makes(catalogue, version):
+    (default,), sent = planned("default", version, catalogue, on_kind=False), []
+
+    def create(path, body, **query):
+        sent.append((body["kind"], query.get("dryRun")))
+        return body
+
+    api, spec = SimpleNamespace(create=create, items=lambda _: []), default.spec
+    placement = pods.Placement("image", ["node"])
+    facts = {"run": "r1", "spec": spec, "resource_version": spec.resource_version(), "placement": placement}
+
+    Preflight(SimpleNamespace(api=lambda: api, hub_pods={}, kind=None, **facts)).dry_run(default.required)
+
+    assert [kind for kind, dry_run in sent if not dry_run] == ["Namespace", "ServiceAccount"]
+    rare = {kind for test in default.required for kind in test.creates}
+    assert {kind for kind, _ in sent} >= {"Pod", "ResourceClaim", "ResourceClaimTemplate", *rare}
 
 
 def test_a_gate_that_is_declared_off_takes_away_its_tests_and_no_other(catalogue):

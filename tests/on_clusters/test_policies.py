@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -110,17 +110,14 @@ def all_that_was_written():
     return "\n".join(file.read_text(errors="replace") for file in Path("out").rglob("*") if file.is_file())
 
 
-@contextmanager
-def wanting_a_team(cluster):
-    with cluster.refusing("namespaces", HAS_A_TEAM, everywhere=True):
-        yield
-
-
 POLICIES = {
     "limit-range": (lambda c: c.in_each_namespace(new("v1", "LimitRange", "house", spec={"limits": [RANGE]})), []),
     "sidecar": (lambda c: c.injecting(POLITE), []),
     "limits": (lambda c: c.refusing("pods", HAS_LIMITS, everywhere=True), []),
-    "namespace-label": (wanting_a_team, ["--namespace-label=team=release"]),
+    "namespace-label": (
+        lambda c: c.refusing("namespaces", HAS_A_TEAM, everywhere=True),
+        ["--namespace-label=team=release"],
+    ),
     "pod-label": (lambda c: c.refusing("pods", HAS_A_TEAM, everywhere=True), ["--pod-label=team=release"]),
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import DeviceSpec, Pool
+from dra_conformance.testing import DeviceSpec, Pool, comes_true
 
 pytestmark = [pytest.mark.partitions, pytest.mark.gates(DRAPartitionableDevices=True)]
 
@@ -246,13 +246,23 @@ def test_negative_draw_on_a_counter_makes_no_room(drivers, scheduler, objects):
     assert refusal, "a negative draw on the counter made room for an overlapping partition"
 
 
-@pytest.mark.hazardous  # It crashes the scheduler of early patches of 1.35 and 1.36 (issue 138882).
-def test_request_for_all_gets_partitions_only_if_they_fit_together(drivers, scheduler):
+@pytest.mark.hazardous
+@pytest.mark.disruptive
+@pytest.mark.known_bug("all-with-counters-crashes-the-scheduler")
+def test_request_for_all_gets_partitions_only_if_they_fit_together(drivers, scheduler, cluster):
     """A request for all gets two halves of a counter, but not those and the whole."""
     driver = drivers.offer(0)
     publish(driver, part("left", memory="4Gi"), part("right", memory="4Gi"), whole("whole"))
     halves = f'{driver.attribute("name")} != "whole"'
+    scheduler.release(scheduler.allocates(named(driver, "whole")))
+
+    pod = scheduler.pod_of(scheduler.submit(driver.request(count=None)))
+    if not (answered := comes_true(lambda: pod.is_scheduled() or pod.scheduling_refusal())):
+        with cluster.stopped("kube-scheduler"):  # One that has crashed would else come back ever more slowly.
+            pod.delete()
+    assert answered, "the pod that asks for all partitions got no answer"
+    assert not pod.is_scheduled(), "a request for all got partitions that overlap"
+    pod.delete()
 
     scheduler.refuses(driver.request(count=None))
-
     assert scheduler.allocates(driver.request(count=None, selectors=[halves])).device_names() == ["left", "right"]

@@ -150,7 +150,7 @@ def test_a_wrong_answer_is_a_failure_at_any_pace():
 
 
 def test_a_known_bug_cannot_be_listed_by_the_label_of_a_wait():
-    entry = {"title": "t", "link": "l", "component": "kubelet", "since": "1.30", "until": "1.31"}
+    entry = {"title": "t", "link": "l", "component": "kubelet", "since": "1.30", "harm": "stuck", "hits": "h"}
 
     with pytest.raises(ValidationError, match="would excuse any hang"):
         KnownBug(**entry, failure=["^expected: the pod to go"])

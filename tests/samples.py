@@ -21,9 +21,9 @@ def planned(lane, version, catalogue, **subject):
     return plan(load_lane(lane), Subject(versions, **subject), catalogue)
 
 
-def passing_report(lane, catalogue, version="v1.34.3", on_kind=True):
+def passing_report(lane, catalogue, version="v1.34.3", on_kind=True, told=None):
     tests, clusters = [], []
-    for each in planned(lane, version, catalogue, on_kind=on_kind):
+    for each in planned(lane, version, catalogue, on_kind=on_kind, told=told or {}):
         running = {name: Program(version=str(found)) for name, found in each.spec.versions.items()}
         provider = "kind" if on_kind else "existing"
         clusters.append(
@@ -40,6 +40,7 @@ def passing_report(lane, catalogue, version="v1.34.3", on_kind=True):
         lane_sha256=load_lane(lane).sha256,
         arguments=["--lane", str(lane)],
         candidate=Candidate(version=version, source="packages" if on_kind else "existing cluster", programs=programs),
+        build_defaults=told or {},
         clusters=clusters,
         tests=tests,
     )

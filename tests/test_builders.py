@@ -32,7 +32,7 @@ def objects(version):
     }
 
 
-@pytest.mark.parametrize("version", apis.resource_versions(Version(37, 0)))
+@pytest.mark.parametrize("version", apis.versions_of(apis.CLAIMS, Version(37, 0)))
 def test_resource_objects_fit_the_models(version):
     for kind, body in objects(version).items():
         model = f"{version.capitalize()}{kind}"
@@ -44,7 +44,7 @@ def test_the_models_do_refuse_another_versions_shape():
         assert_fits("ResourceV1ResourceClaim", objects("v1beta1")["ResourceClaim"])
 
 
-@pytest.mark.parametrize("version", apis.pod_group_versions(Version(37, 0)))
+@pytest.mark.parametrize("version", apis.versions_of(apis.POD_GROUPS, Version(37, 0)))
 @pytest.mark.parametrize("min_count", [None, 3], ids=["basic", "gang"])
 def test_pod_groups_fit_the_models(version, min_count):
     assert_fits(f"{version.capitalize()}PodGroup", pods.pod_group(version, "group", ENTRIES, min_count))

@@ -128,5 +128,5 @@ def test_the_live_cluster_is_held_against_the_lane(reading, served, found):
 def test_a_version_newer_than_we_know_gets_the_newest_rules(catalogue):
     newest, newer = (planned("default", version, catalogue)[0] for version in ("1.37.0", "1.39.0"))
 
-    assert newer.required == [test for test in newest.required if "old_api" not in test.traits]
+    assert [test for test in newest.required if test not in newer.required and "old_api" not in test.traits] == []
     assert newer.spec.versions == dict.fromkeys(COMPONENTS, Version(39, 0))

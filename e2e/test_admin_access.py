@@ -14,10 +14,10 @@ def test_admin_access_needs_the_namespaces_consent(ns, drivers, create, words):
     """A request for it is refused until the namespace has the label, with exactly the value `true`."""
     request = drivers.offer(0).request(adminAccess=True)
 
-    with pytest.raises(ApiError, match=words.no_consent_to_admin_access):
+    with pytest.raises(ApiError, check=words.saying(words.no_consent_to_admin_access)):
         getattr(ns, create)(request)
     ns.allow_admin_access("True")
-    with pytest.raises(ApiError, match=words.no_consent_to_admin_access):
+    with pytest.raises(ApiError, check=words.saying(words.no_consent_to_admin_access)):
         getattr(ns, create)(request)
 
     ns.allow_admin_access()

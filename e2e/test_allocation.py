@@ -172,7 +172,7 @@ def test_all_waits_while_one_device_is_taken(drivers, scheduler, words):
 
     greedy, refusal = scheduler.answers(driver.request(count=ALL), only_on=driver.node)
     assert refusal, f"a request for all was met while a device was taken: {greedy.device_names()}"
-    assert words.no_fit in refusal
+    assert words.says(words.no_fit, refusal)
 
     scheduler.release(holder)
     scheduler.pod_of(greedy).wait_scheduled()
@@ -189,7 +189,7 @@ def test_all_needs_at_least_one_device(drivers, scheduler, words):
     _, refusal = scheduler.answers(driver.request(count=ALL, selectors=["false"]))
 
     assert refusal, "a request for all was met with no device"
-    assert words.no_fit in refusal
+    assert words.says(words.no_fit, refusal)
 
 
 def test_constraint_makes_devices_agree(drivers, scheduler):

@@ -5,7 +5,7 @@ from functools import reduce
 
 import pytest
 
-from dra_conformance.testing import ApiError, Constraint, DeviceSpec, FirstAvailable, Pool, until
+from dra_conformance.testing import ApiError, Constraint, DeviceClass, DeviceSpec, FirstAvailable, Pool, until
 
 pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.31")]
 
@@ -152,7 +152,7 @@ def test_field_is_immutable(objects, make, change, words):
     """A change to the spec of a claim or template, or to a slice's driver, node or pool name, is refused."""
     path = objects.create(make(objects))
 
-    with pytest.raises(ApiError, match=f"422 .*{words.immutable}"):
+    with pytest.raises(ApiError, match="422", check=words.saying(words.immutable)):
         objects.api.patch(path, {"spec": change})
 
 
@@ -162,7 +162,7 @@ def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluste
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(0))
 
-    with pytest.raises(ApiError, match=f"422 .*status.allocation: .*{words.set_only_once}"):
+    with pytest.raises(ApiError, match=r"422 .*status.allocation:", check=words.saying(words.set_only_once)):
         claim.allocate(driver.device(1))
     with claim.reservations_full(), pytest.raises(ApiError, match=r"422 .*reservedFor"):
         cluster.api.patch(f"{claim.path}/status", {"status": {"allocation": None}})
@@ -241,7 +241,7 @@ def test_size_is_limited(objects, limit, make, words):
     refusal = objects.invalidity(make(objects, limit + 1))
 
     assert refusal, f"an object past the limit of {limit} was accepted"
-    assert TOO_LARGE & {reason for _, reason in refusal.causes} or words.sum_too_large in refusal.message
+    assert TOO_LARGE & {reason for _, reason in refusal.causes} or words.says(words.sum_too_large, refusal.message)
     assert re.search(rf"\b{limit}\b", refusal.message.partition(": ")[2])
 
 
@@ -263,17 +263,17 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
         case(
             "selector-with-bad-syntax",
             lambda o: o.claim(o.request(selectors=["device."])),
-            "expression.*{0.selector_does_not_compile}",
+            "expression:selector_does_not_compile",
         ),
         case(
             "selector-that-is-no-test",
             lambda o: o.claim(o.request(selectors=["1 + 1"])),
-            "expression.*{0.selector_is_no_test}",
+            "expression:selector_is_no_test",
         ),
         case(
             "selector-that-is-too-costly",
             lambda o: o.claim(o.request(selectors=[reduce(lambda inner, _: COSTLY.format(inner), range(7), "true")])),
-            "expression.*{0.selector_too_costly}",
+            "expression:selector_too_costly",
             marks=since_1_32,
         ),
     ],
@@ -283,7 +283,10 @@ def test_malformed_object_is_refused(objects, make, complaint, words):
     refusal = objects.invalidity(make(objects))
 
     assert refusal, "the object was accepted"
-    assert re.search(complaint.format(words), " ".join([*map(" ".join, refusal.causes), refusal.message]))
+    place, _, phrase = complaint.partition(":")
+    said = " ".join([*map(" ".join, refusal.causes), refusal.message])
+    assert re.search(place, said)
+    assert not phrase or words.says(getattr(words, phrase), said)
 
 
 @pytest.mark.old_api
@@ -319,7 +322,17 @@ def wait_until_a_quota_refuses(objects, request, words):
             return error.message
         return ""
 
-    until("the quota to refuse a claim that exceeds it", refusal, lambda message: words.quota_exceeded in message)
+    until("the quota to refuse a claim that exceeds it", refusal, lambda said: words.says(words.quota_exceeded, said))
+
+
+def set_quota_after_the_claims(ns, hard):
+    """The quota controller counts from a cache that may lack a new claim, and counts again when any claim is deleted.
+
+    It hears of a later claim's deletion only after it has heard of the earlier claims.
+    """
+    later = ns.create_claim(DeviceClass("absent.dra.test", "absent.dra.test"), name="later")
+    ns.set_quota(hard)
+    later.delete()
 
 
 @pytest.mark.upstream("U010")
@@ -328,11 +341,11 @@ def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
     """A quota counts a claim that exists already, and refuses the next."""
     counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
     ns.create_claim(driver.device_class, name="first")
-    ns.set_quota({counter: 1})
+    set_quota_after_the_claims(ns, {counter: 1})
     until("the quota to count the claim", ns.quota_used, equals={counter: 1})
     wait_until_a_quota_refuses(objects, driver.request(), words)
 
-    with pytest.raises(ApiError, match=words.quota_exceeded):
+    with pytest.raises(ApiError, check=words.saying(words.quota_exceeded)):
         ns.create_claim(driver.device_class, name="second")
 
 
@@ -344,7 +357,7 @@ def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
     wait_until_a_quota_refuses(objects, driver.request(count=4), words)
     ns.create_claim(driver.request(count=2), name="two")
 
-    with pytest.raises(ApiError, match=words.quota_exceeded):
+    with pytest.raises(ApiError, check=words.saying(words.quota_exceeded)):
         ns.create_claim(driver.request(count=2), name="two-more")
     ns.create_claim(driver.request(count=1), name="one-more")
 
@@ -353,7 +366,7 @@ def charged(ns, driver, request):
     """What a new quota on the class counts for a claim that exists already."""
     counter = f"{driver.name}.deviceclass.resource.k8s.io/devices"
     ns.create_claim(request)
-    ns.set_quota({counter: 100})
+    set_quota_after_the_claims(ns, {counter: 100})
     return until("the quota to count the claim", ns.quota_used, lambda used: used[counter])[counter]
 
 

@@ -61,6 +61,7 @@ def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
 @pytest.mark.slow
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("one-share-ready-for-all")
+@pytest.mark.recommended
 def test_each_share_of_a_device_must_become_ready(drivers, scheduler, cluster):
     """A pod with two shares of a device is bound only when the status of each has the binding conditions."""
     driver = drivers.offer([DeviceSpec("fabric", fields=FABRIC.fields | {"allowMultipleAllocations": True})])

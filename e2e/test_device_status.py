@@ -45,7 +45,7 @@ def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, schedule
     (device,), (other,) = claim.devices(), driver.devices() - claim.devices()
     kinds = [f"Kind{number}" for number in range(9)]
 
-    with pytest.raises(ApiError, match=f"422 .*{words.device_not_allocated}"):
+    with pytest.raises(ApiError, match="422", check=words.saying(words.device_not_allocated)):
         claim.report(other)
     with pytest.raises(ApiError, match=r"422 .*networkData\.ips"):
         claim.report(device, networkData={"ips": ["192.0.2.5"]})

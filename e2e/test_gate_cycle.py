@@ -131,7 +131,7 @@ def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, clu
     assert before.containers["main"].claims == ["claim"]
 
     with cluster.gate_off("KubeletPodResourcesGet", where):
-        with pytest.raises(PodResourcesError, match=words.get_disabled):
+        with pytest.raises(PodResourcesError, check=words.saying(words.get_disabled)):
             podresources.get(pod)
         assert podresources.listed(pod) == before
 

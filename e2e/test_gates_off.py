@@ -20,7 +20,7 @@ def test_get_is_refused_and_list_still_works(ns, driver, podresources, words):
     """Without KubeletPodResourcesGet, Get says that it is disabled, and List still has the pod's devices."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
 
-    with pytest.raises(PodResourcesError, match=words.get_disabled):
+    with pytest.raises(PodResourcesError, check=words.saying(words.get_disabled)):
         podresources.get(pod)
     assert podresources.listed(pod).containers["main"].cdi_ids() == {seen.cdi_id for seen in pod.seen()} != set()
 
@@ -63,7 +63,7 @@ def test_kubelet_turns_a_driver_away(drivers, words):
         "the kubelet to answer the driver",
         lambda: [call for call in driver.calls() if call.method == "NotifyRegistrationStatus" and call.end],
     )
-    assert words.no_dra_plugins in answers[0].error
+    assert words.says(words.no_dra_plugins, answers[0].error)
 
 
 @pytest.mark.gates(KubeletPodResourcesListUseActivePods=False)

@@ -375,7 +375,7 @@ def exceeds_the_quota(objects, words, body):
     try:
         objects.try_out(body)
     except ApiError as error:
-        return words.quota_exceeded in error.message
+        return error.status == 403 and words.says(words.quota_exceeded, error.message)
     return False
 
 
@@ -408,7 +408,7 @@ def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, obj
     try:
         extra = holders.create(way, served, "extra", parked=True)
     except ApiError as error:  # Where Kubernetes makes the claim, the refusal comes later, and the pod waits.
-        if words.quota_exceeded not in error.message:
+        if error.status != 403 or not words.says(words.quota_exceeded, error.message):
             raise
     else:
         throughout(
@@ -490,6 +490,7 @@ def test_pod_holds_devices_in_several_ways_at_once(ns, holders, driver, served):
 
 @pytest.mark.hazardous  # With the bug, the kubelet goes on trying to unprepare the claim.
 @pytest.mark.known_bug("claim-listed-twice-is-never-prepared")
+@pytest.mark.recommended
 def test_claim_that_a_pod_lists_twice_is_prepared(ns, driver):
     """A pod that has two entries for one claim starts, and each entry leads to the claim's device."""
     claim = ns.create_claim(driver.device_class)

@@ -77,7 +77,7 @@ def test_single_value_is_not_distinct_from_a_list_that_has_it(drivers, scheduler
     _, refusal = scheduler.decides(*requests, constraints=[driver.constraint("bus", distinct=True)])
 
     assert refusal, "a value was distinct from a list that has it"
-    assert words.no_fit in refusal
+    assert words.says(words.no_fit, refusal)
 
 
 def test_list_is_never_empty_and_a_device_has_48_values_at_most(objects):

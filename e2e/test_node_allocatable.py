@@ -1,4 +1,4 @@
-"""Devices that use up a node's own CPU or memory. 1.37 spells the fields otherwise than 1.36."""
+"""Devices that use up a node's own CPU or memory. 1.37 and 1.38 each spell some fields anew."""
 
 import pytest
 from kubernetes.utils import parse_quantity
@@ -28,8 +28,8 @@ def needing(cluster):
 
 def charged(pod):
     """The bytes of memory that the pod's status gives for each claim."""
-    found = {}
-    for each in pod.get()["status"].get("nodeAllocatableResourceClaimStatuses", []):
+    found, status = {}, pod.get()["status"]
+    for each in status.get("nodeAllocatableResourceClaimStatuses") or status.get("extraNodeAllocatableResources", []):
         amounts = each.get("resources") or {entry["name"]: entry["quantity"] for entry in each["mapping"]}
         found[each["resourceClaimName"]] = parse_quantity(amounts["memory"])
     return found

@@ -37,6 +37,11 @@ def answer(podresources, pod):
         return error.message
 
 
+def is_not_found(words, said, namespace, name):
+    phrase = words.no_such_pod.format(name=name, namespace=namespace)
+    return isinstance(said, str) and words.says(phrase, said, whole=True)
+
+
 def counters(cluster, node):
     metrics = cluster.kubelet_metrics(node)
     return {name: metrics.total(f"kubelet_pod_resources_endpoint_{name}", server_api_version="v1") for name in COUNTERS}
@@ -215,7 +220,8 @@ def test_get_of_an_unknown_pod_fails(ns, cluster, podresources, words):
     assert podresources.get(pod).name == "real"
 
     for name, namespace in (("imagined", ns.name), ("real", f"{ns.name}-other")):
-        with pytest.raises(PodResourcesError, match=words.no_such_pod.format(name=name, namespace=namespace)):
+        not_found = words.no_such_pod.format(name=name, namespace=namespace)
+        with pytest.raises(PodResourcesError, check=words.saying(not_found)):
             podresources.get_by_name(pod.node, name, namespace)
 
 
@@ -230,7 +236,7 @@ def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources, words):
     until(
         "Get to fail for the deleted pod",
         lambda: answer(podresources, pod),
-        lambda said: said == words.no_such_pod.format(name="user", namespace=ns.name),
+        lambda said: is_not_found(words, said, ns.name, "user"),
     )
     assert podresources.list(driver.node) == {}
 
@@ -272,7 +278,7 @@ def test_get_of_a_finished_pod_fails(ns, podresources, finished, words):
     until(
         "Get to fail for the finished pod",
         lambda: answer(podresources, finished),
-        lambda said: said == words.no_such_pod.format(name="finished", namespace=ns.name),
+        lambda said: is_not_found(words, said, ns.name, "finished"),
         deadline=SETTLING_SECONDS,
     )
 

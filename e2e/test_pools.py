@@ -182,6 +182,7 @@ def test_pool_that_names_a_device_twice_is_not_used(drivers, scheduler, words):
 
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("old-generation-lives-on-elsewhere")
+@pytest.mark.recommended
 def test_newer_generation_on_another_node_retires_the_old_one(driver, cluster, scheduler):
     """Once a pool has moved to another node in a new generation, the slice that it left behind is ignored."""
     before, after = cluster.nodes[:2]

@@ -127,6 +127,7 @@ def test_force_deleted_pod_is_unprepared(ns, driver):
 
 @pytest.mark.slow
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early")
+@pytest.mark.recommended
 def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns, driver):
     """A pod whose object was removed keeps its claim prepared for as long as its container runs."""
     claim = ns.create_claim(driver.device_class)

@@ -60,7 +60,8 @@ def test_driver_with_no_known_service_is_turned_away(drivers, words):
 
     driver.start(wait=False)
 
-    assert words.no_supported_service in until("the kubelet's answer", lambda: ended(driver, NOTIFY))[0].error
+    answers = until("the kubelet's answer", lambda: ended(driver, NOTIFY))
+    assert words.says(words.no_supported_service, answers[0].error)
 
 
 def test_service_may_share_the_socket_of_registration(ns, drivers):

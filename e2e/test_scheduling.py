@@ -256,6 +256,7 @@ def test_pod_is_woken_when_a_device_is_freed(drivers, scheduler):
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.known_bug("claim-listed-twice-needs-two-devices")
+@pytest.mark.recommended
 def test_claim_that_a_pod_lists_twice_is_allocated_once(ns, drivers, scheduler):
     """A pod that has one claim under two names is scheduled with the only device."""
     driver = drivers.offer(1)

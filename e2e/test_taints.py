@@ -304,7 +304,7 @@ def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules, wor
 
     driver.pools.taint(driver.device(), "NoSchedule")
 
-    assert words.no_fit in refusal_by_a_rule(scheduler, driver)
+    assert words.says(words.no_fit, refusal_by_a_rule(scheduler, driver))
 
 
 @wherever_rules_are_on

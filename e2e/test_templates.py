@@ -164,6 +164,7 @@ def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(ns, dri
         driver.wait_call(UNPREPARE, claim)
         cluster.api.update(f"{pod.path}/status", lambda body: body["status"].pop("resourceClaimStatuses"))
         pod.label(updated="yes")
+        ns.run_pod("later", only_on=pod.node)  # The kubelet hears of its pods in order, so it has seen that status.
 
     went_by_itself = comes_true(pod.is_gone, deadline=2 * Deadline.GLANCE)
     if not went_by_itself:

@@ -40,6 +40,7 @@ def test_qualified_name_has_one_slash_at_most(objects):
 
 
 @pytest.mark.known_bug("attribute-under-both-names")
+@pytest.mark.recommended
 def test_attribute_may_not_stand_under_both_of_its_names(objects):
     """A device cannot give one value to a name with its driver's domain, and another to that name without."""
 

@@ -12,6 +12,7 @@ pytestmark = [
     pytest.mark.gates(GenericWorkload=True, DRAWorkloadResourceClaims=True),
 ]
 
+NOT_GENERATED = "FailedResourceClaimCreation"
 GATE = "DRAWorkloadResourceClaims"
 MOST_RESERVATIONS = 256
 
@@ -257,6 +258,7 @@ def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, clust
 
 
 @pytest.mark.disruptive
+@pytest.mark.turns_off(GATE)
 def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver, cluster):
     """While DRAWorkloadResourceClaims is off, members run on and the group keeps its claim. Then a new one joins."""
     claim = ns.create_claim(driver.device_class)
@@ -279,6 +281,7 @@ def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver,
 
 
 @pytest.mark.disruptive
+@pytest.mark.turns_off(GATE)
 @pytest.mark.known_bug("running-member-gets-a-second-claim")
 def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(ns, driver, template, cluster):
     """A member that runs on its group's generated claim gets no other when the controller manager loses the gate."""
@@ -305,6 +308,7 @@ def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(n
 
 
 @pytest.mark.disruptive
+@pytest.mark.turns_off(GATE)
 @pytest.mark.versions(since="1.37", of="control plane")  # See running-member-gets-a-second-claim.
 @pytest.mark.upstream("U173", "U174")
 def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, template, group, cluster):
@@ -329,6 +333,7 @@ def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, templat
 
 
 @pytest.mark.disruptive
+@pytest.mark.turns_off(GATE)
 def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(ns, driver, cluster):
     """A kubelet restarted with the gate off leaves members running, but takes the group's reservation for nobody's."""
     claim = ns.create_claim(driver.device_class)
@@ -350,26 +355,17 @@ def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(ns, driver,
 
 
 @pytest.mark.disruptive
-@pytest.mark.versions(until="1.36", of="control plane")
-def test_controller_manager_without_the_gate_generates_a_claim_for_each_member(ns, template, cluster):
-    """On 1.36 it takes the group's entry for an ordinary one, so each member owns a claim."""
-    with cluster.gate_off(GATE, ["kube-controller-manager"]):
-        group = ns.create_group([template])
-        members = [ns.create_pod(name, [template], group=group) for name in ("first", "second")]
-
-        assert [pod.claim(template).owners() for pod in members] == [{pod.uid} for pod in members]
-        assert len(ns.claims()) == 2
-
-
-@pytest.mark.disruptive
-@pytest.mark.versions(since="1.37", of="control plane")
+@pytest.mark.turns_off(GATE)
+@pytest.mark.known_bug("running-member-gets-a-second-claim")
 def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster, words):
-    """From 1.37, a controller manager without DRAWorkloadResourceClaims makes no claim for a group, and says why."""
+    """A controller manager without DRAWorkloadResourceClaims makes no claim for a group, and says why."""
     with cluster.gate_off(GATE, ["kube-controller-manager"]):
         group = ns.create_group([template])
         pod = ns.create_pod("member", [template], group=group)
-        pod.wait_event("FailedResourceClaimCreation", words.group_claims_disabled)
+        until("the controller to make a claim, or to say why not", lambda: ns.claims() or pod.events(NOT_GENERATED))
 
+        assert not any(pod.uid in claim.owners() for claim in ns.claims()), "a member got a claim of its own"
+        pod.wait_event(NOT_GENERATED, words.group_claims_disabled)
         assert (ns.claims(), pod.is_scheduled()) == ([], False)
 
     pod.wait_running()

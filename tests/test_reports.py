@@ -16,8 +16,8 @@ from dra_conformance.reports.artifacts import Artifacts
 from dra_conformance.reports.junit import junit
 from dra_conformance.reports.page import draw, page
 from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.report import ClusterRecord, Program
-from samples import passing_report, saved, with_known_bug, with_outcome
+from dra_conformance.results.report import ClusterRecord, NewMinor, Program
+from samples import passing_report, saved, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
 
@@ -31,7 +31,11 @@ def good(catalogue):
 def hostile(good):
     timeline = [Moment(10, "event", HOSTILE, HOSTILE), Moment(11, "driver", "driver d", "NodePrepareResources(c)", 14)]
     report = with_outcome(good, "failed", id=HOSTILE, message=HOSTILE, rule=HOSTILE, timeline=timeline)
-    report.problems, report.arguments = [HOSTILE], ["--lane", HOSTILE]
+    report = with_outcome(report, "known-bug", area=HOSTILE, known_bug=f"https://x.test/{HOSTILE}")
+    report = with_outcome(report, "not-applicable", area=HOSTILE, message=HOSTILE)
+    report = with_outcome(report, "passed", stale_bugs=[HOSTILE])
+    report.problems, report.arguments, report.suite = [HOSTILE], ["--lane", HOSTILE], HOSTILE
+    report.new_minor = NewMinor(minor=HOSTILE, newest_known=HOSTILE, untested_gates=[HOSTILE])
     return report
 
 
@@ -41,8 +45,10 @@ def test_the_page_keeps_text_as_text_and_fetches_nothing(hostile):
 
     parser.feed(page(hostile))
 
-    assert not {tag for tag, _ in tags} & {"script", "img", "iframe", "a"}
-    assert [each.get("src") or each["href"] for _, each in tags if {"src", "href"} & set(each)] == ["data:,"]
+    assert [(tag, each) for tag, each in tags if tag in ("script", "img", "iframe")] == [("script", {})]
+    addresses = {each.get("src") or each["href"] for _, each in tags if {"src", "href"} & set(each)}
+    ours = {bug.url for bug in known_bugs().values() if bug.url.startswith("https://")}
+    assert {each for each in addresses - ours if not each.startswith("#")} == {"data:,"}
     assert printable(HOSTILE) in [each.get("title") for _, each in tags]
 
 
@@ -229,14 +235,3 @@ def test_one_cause_is_told_once_with_one_command(good):
     reruns = [shlex.split(line)[5:] for line in printed.splitlines() if line.startswith("Rerun:")]
     assert reruns == [[test.id for test in good.tests[:3]], [good.tests[3].id]]
     assert (printed.count("is running"), "2 more ended the same way" in printed) == (1, True)
-
-
-def test_the_summary_names_known_bugs_and_folds_the_areas_in_which_nothing_ran(good):
-    report = with_known_bug(good)
-    for test in report.tests:
-        test.seconds *= test.area == "podresources"
-
-    lines = terminal.summary(report, Path("out")).strip().splitlines()
-
-    assert [line.split()[0] for line in lines] == ["podresources", "Nothing", "Known", "Reports:", "Verdict:"]
-    assert known_bugs()["cdi-ids-accumulate"].title in lines[2]

@@ -12,7 +12,9 @@
 # make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
 # make bench [ARGS="lane driver explore ..."]              measure time, processor and memory
 # make lint                                                ruff and mypy
-# make docs                                                write the catalogue, the coverage and the schema anew
+# make docs                                                write the generated pages and the schema anew
+# make record REPORTS="folder ..."                         put runs on record, and write the pages anew
+# make hindcast [KUBERNETES=1.34.3] [ARGS="..."]           run a lane with all that we know of that minor hidden
 # make lock                                                pin what is downloaded anew (needs uv)
 
 PYTHON ?= python3
@@ -27,13 +29,13 @@ endif
 endif
 
 # Given to the shell as variables, so that their text is never read as a command.
-export LANE KUBERNETES
+export LANE KUBERNETES REPORTS
 VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate explore test teeth defects faults habits inside policies portability bench lint docs lock
+.PHONY: install e2e gate explore test teeth defects faults habits inside policies portability bench lint docs record hindcast lock
 
 install: $(INSTALLED)
 
@@ -88,6 +90,13 @@ docs: $(INSTALLED)
 	$(BIN)/dra-conformance list --markdown > docs/catalogue.md
 	$(BIN)/dra-conformance list --coverage > docs/coverage.md
 	$(BIN)/python -m dra_conformance.reports.schema > docs/report.schema.json
+	$(BIN)/python -m dra_conformance.cli.records
+
+record: $(INSTALLED)
+	@exec $(BIN)/python -m dra_conformance.cli.records $${REPORTS:?name the reports of some runs}
+
+hindcast: $(INSTALLED)
+	@HINDCAST=$${KUBERNETES:-1.34} PYTHONPATH=$(CURDIR)/tests/hindcast $(MAKE) --no-print-directory e2e
 
 lock: $(INSTALLED)
 	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11 --extra=dev pyproject.toml -o requirements.lock

@@ -368,7 +368,7 @@ def explored(command, monkeypatch):
 
             return SimpleNamespace(run=play, seconds=1)
 
-        subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions)
+        subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions, told={})
         target = SimpleNamespace(subject=subject, check=lambda _: None, open=start, exact=lambda options: options)
         monkeypatch.setattr(explore, "Provider", lambda: None)
         monkeypatch.setattr(explore, "KindTarget", lambda *_: target)

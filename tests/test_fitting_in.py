@@ -157,7 +157,7 @@ def stage_with(*statuses, restarted=()):
     stage.specs, stage.namespace, stage.injected = [planned("default", "1.34.3", [])[0].spec], "ns", {"p": {"proxy"}}
     stage.history = History(pods=[Revision("pod p", "1", [], {}, each) for each in statuses], restarted=list(restarted))
     stage.handle = SimpleNamespace(kind=None, driver_config=None, placement=SimpleNamespace(nodes=[]))
-    stage.api = SimpleNamespace(items=lambda *_, **__: [])
+    stage.api, stage.reworded = SimpleNamespace(items=lambda *_, **__: []), []
     return stage
 
 
@@ -287,7 +287,7 @@ def test_doctor_asks_for_every_verb_of_every_rule():
 @pytest.mark.parametrize(
     ("call", "kind"),
     [
-        ("set_quota|charged", "ResourceQuota"),
+        ("set_quota|set_quota_after_the_claims|charged", "ResourceQuota"),
         ("run_daemon_set", "DaemonSet"),
         ("admit_slices_only_if", "ValidatingAdmissionPolicy"),
         ("let_start", "ConfigMap"),

@@ -285,8 +285,9 @@ def test_malformed_object_is_refused(objects, make, complaint, words):
     assert refusal, "the object was accepted"
     place, _, phrase = complaint.partition(":")
     said = " ".join([*map(" ".join, refusal.causes), refusal.message])
-    assert re.search(place, said)
-    assert not phrase or words.says(getattr(words, phrase), said)
+    named = re.search(place, said)
+    assert named, f"the answer does not name {place}: {said}"
+    assert not phrase or words.says(getattr(words, phrase), said[named.end() :])
 
 
 @pytest.mark.old_api

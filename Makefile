@@ -89,7 +89,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/dra-conformance list --markdown > docs/catalogue.md
 	$(BIN)/dra-conformance list --coverage > docs/coverage.md
-	$(BIN)/python -m dra_conformance.reports.schema > docs/report.schema.json
+	$(BIN)/python -m dra_conformance.report.schema > docs/report.schema.json
 	$(BIN)/python -m dra_conformance.cli.records
 
 record: $(INSTALLED)
@@ -101,7 +101,7 @@ hindcast: $(INSTALLED)
 lock: $(INSTALLED)
 	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11 --extra=dev pyproject.toml -o requirements.lock
 	cd drivers/test-driver && uv pip compile $(LOCK_OPTIONS) --python-version=3.12 requirements.in -o requirements.lock
-	$(BIN)/python -m dra_conformance.supply.relock
+	$(BIN)/python -m dra_conformance.cluster.images.relock
 lock: LOCK_OPTIONS = --quiet --generate-hashes --no-header --no-annotate
 
 $(INSTALLED): pyproject.toml requirements.lock

@@ -51,7 +51,7 @@ runs:
         WHAT: ${{ inputs.command }} ${{ inputs.lane }} ${{ inputs.kubernetes }} ${{ inputs.reports }}
       run: |
         cd "$GITHUB_ACTION_PATH"
-        pins=$(find requirements.lock drivers fixtures/dra_conformance/{supply,releases} -type f ! -name '*.pyc' \
+        pins=$(find requirements.lock drivers fixtures/dra_conformance/{cluster/images,config} -type f ! -name '*.pyc' \
           | sort | xargs cat | cksum | cut -d' ' -f1)
         family=dra-conformance-$RUNNER_OS-$RUNNER_ARCH-$pins
         {

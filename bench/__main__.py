@@ -15,19 +15,19 @@ from bench.meter import Meter
 from dra_conformance import cli
 from dra_conformance.base.errors import Exit, HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
-from dra_conformance.cluster.provider import Provider
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.reports.artifacts import Artifacts
-from dra_conformance.reports.coverage import OF_THE_E2E_SUITE
-from dra_conformance.reports.markdown import table
-from dra_conformance.results.plan import plan
-from dra_conformance.results.report import ClusterRecord
-from dra_conformance.results.verdict import EXIT_STATUS
-from dra_conformance.runner import suite
-from dra_conformance.runner.kind_target import KindTarget
-from dra_conformance.runner.options import Options, add_build_options
-from dra_conformance.runner.run import Run
-from dra_conformance.runner.target import Stopwatch
+from dra_conformance.cluster.kind.host import Host
+from dra_conformance.cluster.kind.provider import KindProvider
+from dra_conformance.cluster.provider import Stopwatch
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.options import Options, add_build_options
+from dra_conformance.config.plan import plan
+from dra_conformance.plugin import suite
+from dra_conformance.plugin.run import Run
+from dra_conformance.report.artifacts import Artifacts
+from dra_conformance.report.formats.coverage import OF_THE_E2E_SUITE
+from dra_conformance.report.formats.markdown import table
+from dra_conformance.report.model import ClusterRecord
+from dra_conformance.report.verdict import EXIT_STATUS
 
 _ARTIFACTS = Path("_artifacts/bench")
 _THREE_NODES = str(Path(__file__).with_name("three-nodes.toml"))
@@ -70,14 +70,14 @@ def kept(options: Options) -> Iterator[str]:
 
 def growth(options: Options) -> Iterator[str]:
     """One test with ten times the pods and claims"""
-    target = KindTarget(
-        options, file := load_lane(_THREE_NODES), Provider(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), None
+    target = KindProvider(
+        options, file := load_lane(_THREE_NODES), Host(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), None
     )
     (cluster,) = plan(file, target.subject, [])
     with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
         if not live:
             raise HarnessError("; ".join(record.mismatches))
-        costs = {pods: scale.cost_of(live.handle, pods) for pods in (_USUAL_PODS, 10 * _USUAL_PODS)}
+        costs = {pods: scale.cost_of(live.info, pods) for pods in (_USUAL_PODS, 10 * _USUAL_PODS)}
         live.all_went_well = True
     yield from table(
         ("Pods and claims", "Seconds", "The test's process: CPU seconds", "Its peak, MB"),

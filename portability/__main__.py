@@ -7,7 +7,7 @@ from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.process import CommandFailed, tail
 from dra_conformance.base.progress import step
 from dra_conformance.base.signals import interruptible
-from dra_conformance.supply.node_image import why_cannot_assemble
+from dra_conformance.cluster.images.node_image import why_cannot_assemble
 from portability.machine import booted
 from portability.paths import User
 

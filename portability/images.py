@@ -4,8 +4,8 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from dra_conformance.releases.version import Version
-from dra_conformance.supply import binaries, node_image
+from dra_conformance.cluster.images import binaries, node_image
+from dra_conformance.config.version import Version
 from portability.machine import Machine
 
 REPOSITORY = "localhost:5000/kindest/node"

@@ -14,7 +14,7 @@ from dra_conformance.base import process
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.process import CommandFailed
 from dra_conformance.base.waits import Deadline, until
-from dra_conformance.supply import debian
+from dra_conformance.cluster.images import debian
 
 _PACKAGES = (
     "docker.io,docker-cli,podman,uidmap,netavark,aardvark-dns,docker-registry,tinyproxy-bin,apache2-utils,"

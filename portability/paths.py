@@ -11,12 +11,12 @@ from dra_conformance.base import process
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.paths import data_root
 from dra_conformance.base.process import CommandFailed
-from dra_conformance.releases import stock
-from dra_conformance.releases.version import Version
-from dra_conformance.reports.stored import load_report
-from dra_conformance.reports.text import tally
-from dra_conformance.results.report import Report
-from dra_conformance.supply import conda
+from dra_conformance.cluster.images import conda
+from dra_conformance.config import published
+from dra_conformance.config.version import Version
+from dra_conformance.report.formats.text import tally
+from dra_conformance.report.model import Report
+from dra_conformance.report.stored import load_report
 from portability import images
 from portability.machine import Machine
 
@@ -37,7 +37,7 @@ class User:
         for file in process.run("git", "-C", data_root(), "ls-files", "-co", "--exclude-standard", timeout=30).split():
             (copy := machine.root / _CHECKOUT / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(data_root() / file, copy)
-        for package in conda.pinned(f"kind-{stock.kind_release(stock.DEFAULT, assembled=False)}-linux-64"):
+        for package in conda.pinned(f"kind-{published.kind_release(published.DEFAULT, assembled=False)}-linux-64"):
             (copy := machine.root / "srv/conda" / package.path).parent.mkdir(parents=True)
             shutil.copy(conda.download(package), copy)
         for name, auth in (("open", {}), ("closed", {"auth": {"htpasswd": {"realm": "test", "path": "/etc/logins"}}})):
@@ -49,7 +49,7 @@ class User:
         machine.serve("docker", "dockerd", "docker info")
         machine.serve("registry", _SERVE_IMAGES.format(5000, "open"), "curl -f localhost:5000/v2/")
         machine.serve("mirror", "python3 -m http.server --bind 127.0.0.1 -d /srv", "curl -f 127.0.0.1:8000")
-        self._image = images.publish(machine, stock.DEFAULT)
+        self._image = images.publish(machine, published.DEFAULT)
 
     def without_the_right_to_docker(self) -> str:
         began = time.monotonic()

@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 
 from dra_conformance import cli
-from dra_conformance.runner import suite
+from dra_conformance.plugin import suite
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -1,6 +1,6 @@
 """A list of known bugs for tests of what reads one, which does not change with upstream."""
 
-from dra_conformance.results.known_bugs import KnownBug
+from dra_conformance.config.known_bugs import KnownBug
 
 
 def _bug(name, harm, since, fixed=(), **fields):

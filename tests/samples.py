@@ -1,13 +1,13 @@
 """Made-up reports, for tests of what reads them. None is a conformance result."""
 
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.releases.version import COMPONENTS, Version
-from dra_conformance.results.declaration import Declaration
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.outcome import result_of
-from dra_conformance.results.plan import Subject, plan
-from dra_conformance.results.report import Candidate, ClusterRecord, Program, Report
-from dra_conformance.results.verdict import verdict_of
+from dra_conformance.config.declaration import Declaration
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.plan import BuildUnderTest, plan
+from dra_conformance.config.version import COMPONENTS, Version
+from dra_conformance.report.model import Candidate, ClusterRecord, Program, Report
+from dra_conformance.report.outcome import result_of
+from dra_conformance.report.verdict import verdict_of
 
 BUGGY_TEST = "e2e/test_podresources.py::test_each_device_is_listed_with_its_own_cdi_ids"
 
@@ -18,7 +18,7 @@ def declaration(**fields):
 
 def planned(lane, version, catalogue, **subject):
     versions = dict.fromkeys(COMPONENTS, Version.parse(version))
-    return plan(load_lane(lane), Subject(versions, **subject), catalogue)
+    return plan(load_lane(lane), BuildUnderTest(versions, **subject), catalogue)
 
 
 def passing_report(lane, catalogue, version="v1.34.3", on_kind=True, told=None):

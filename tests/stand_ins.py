@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dra_conformance.base import masking
-from dra_conformance.vendor import secrets
+from dra_conformance.driver import secrets
 
 EXEC = "client.authentication.k8s.io/v1"
 

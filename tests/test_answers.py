@@ -7,14 +7,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dra_conformance.reports import markdown, terminal
-from dra_conformance.reports.answers import answers_of
-from dra_conformance.reports.junit import junit
-from dra_conformance.reports.ownership import is_our_report
-from dra_conformance.reports.page import page
-from dra_conformance.results import exposure
-from dra_conformance.results.report import Candidate, ClusterRecord, NewMinor, Program, Report, Result
-from dra_conformance.results.verdict import verdict_of
+from dra_conformance.config import exposure
+from dra_conformance.report.formats import markdown, terminal
+from dra_conformance.report.formats.answers import answers_of
+from dra_conformance.report.formats.junit import junit
+from dra_conformance.report.formats.page import page
+from dra_conformance.report.model import Candidate, ClusterRecord, NewMinor, Program, Report, Result
+from dra_conformance.report.ownership import is_our_report
+from dra_conformance.report.verdict import verdict_of
 from made_up_bugs import BUGS
 from samples import saved
 

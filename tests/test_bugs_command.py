@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from dra_conformance.releases.version import NEWEST_MINOR
-from dra_conformance.results import exposure
+from dra_conformance.config import exposure
+from dra_conformance.config.version import NEWEST_MINOR
 from made_up_bugs import BUGS
 
 

@@ -3,15 +3,15 @@
 import pytest
 from kubernetes import client
 
-from dra_conformance.builders import pods, resource_api
-from dra_conformance.builders.model import Allocated, Config, Device, DeviceClass, DeviceSpec, Request, Wishes
-from dra_conformance.releases import apis
-from dra_conformance.releases.version import Version
+from dra_conformance.config import apis
+from dra_conformance.config.version import Version
+from dra_conformance.kube.builders import pods, resource_api
+from dra_conformance.kube.builders.model import Allocated, ClaimSpec, Config, Device, DeviceClass, DeviceSpec, Request
 from dra_conformance.testing import Template
 
 CLASS = DeviceClass("fast", "d.dra.test")
 CONFIG = [Config("d.dra.test", {"a": "b"}, ["main"])]
-WISHES = Wishes([Request("main", CLASS, 2, ["true"])], CONFIG)
+WISHES = ClaimSpec([Request("main", CLASS, 2, ["true"])], CONFIG)
 NODE = {"metadata": {"name": "n", "uid": "u"}}
 RESULTS = [Allocated("main", Device("d.dra.test", "n", "dev-0"))]
 ENTRIES = [Template("gen"), pods.Entry("named", "resourceClaimName", "claim")]

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from dra_conformance.results import digests
-from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.config import digests
+from dra_conformance.config.known_bugs import known_bugs
 from samples import BUGGY_TEST, passing_report, saved, with_known_bug, with_outcome
 
 SOURCE = """
@@ -72,7 +72,7 @@ def test_a_digest_changes_with_the_modules_beside_the_test(tmp_path, module):
 
 def test_a_digest_changes_with_the_code_that_judges_every_test(tmp_path, monkeypatch):
     before = digest_of(tmp_path / "a")
-    monkeypatch.setattr(digests, "_SHARED_CODE", [each for each in digests._SHARED_CODE if "history" not in each])
+    monkeypatch.setattr(digests, "_SHARED_CODE", [each for each in digests._SHARED_CODE if "checks" not in each])
     monkeypatch.setattr(digests, "_shared_code", digests._shared_code.__wrapped__)
 
     assert digest_of(tmp_path / "b") != before

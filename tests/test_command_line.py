@@ -5,9 +5,9 @@ import pytest
 
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.paths import data_root
-from dra_conformance.cluster import provider
-from dra_conformance.doctor import machine
-from dra_conformance.supply import node_image
+from dra_conformance.cli.diagnostics import machine
+from dra_conformance.cluster.images import node_image
+from dra_conformance.cluster.kind import host
 from samples import passing_report, saved, with_outcome
 
 
@@ -15,14 +15,14 @@ from samples import passing_report, saved, with_outcome
 def no_engine(monkeypatch):
     """A machine on which kind cannot run, so that nothing here can start a cluster."""
     monkeypatch.delenv("DRA_CONFORMANCE_ENGINE", raising=False)
-    for module in (provider, machine):
+    for module in (host, machine):
         monkeypatch.setattr(module, "users_engine", lambda: (None, ["docker is not installed"]))
     monkeypatch.setattr(node_image, "why_cannot_assemble", lambda: "that needs root")
 
     def refuse(version):
         raise HarnessError("a test of the library downloads nothing")
 
-    monkeypatch.setattr(provider.binaries, "packaged", refuse)
+    monkeypatch.setattr(host.binaries, "packaged", refuse)
 
 
 @pytest.mark.parametrize(

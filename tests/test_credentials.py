@@ -13,7 +13,7 @@ import pytest
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.base.waits import Deadline, Unreachable, until
-from dra_conformance.cluster.existing import connect, read_pull_secret
+from dra_conformance.cluster.existing.access import connect, read_pull_secret
 from dra_conformance.kube.api import Api
 from dra_test_driver import kube
 from stand_ins import answering, kubeconfig, nothing_is_secret_yet, plugin, printing  # noqa: F401

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from dra_conformance.base.paths import data_root
-from dra_conformance.reports import coverage
-from dra_conformance.reports.catalogue import as_markdown
-from dra_conformance.reports.schema import schema
+from dra_conformance.report.formats import coverage
+from dra_conformance.report.formats.catalogue import as_markdown
+from dra_conformance.report.schema import schema
 
 PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]
 

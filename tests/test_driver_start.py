@@ -6,7 +6,7 @@ import pytest
 
 from dra_conformance.base.errors import ClusterObstacle, HarnessError
 from dra_conformance.base.waits import Deadline
-from dra_conformance.deploy import hub
+from dra_conformance.cluster import node_agent
 
 POD = {
     "metadata": {"name": "driver-a"},
@@ -19,8 +19,8 @@ def wait(monkeypatch, answers):
     def post(path, *_):
         return 200, answers.pop(0) if path == "/try_server" else {}
 
-    monkeypatch.setattr(hub, "Tunnel", lambda *_: SimpleNamespace(post=post, close=lambda: None))
-    return hub.wait_for_hubs(SimpleNamespace(items=lambda _: [POD]), "r1", ["a"])
+    monkeypatch.setattr(node_agent, "Tunnel", lambda *_: SimpleNamespace(post=post, close=lambda: None))
+    return node_agent.wait_for_agents(SimpleNamespace(items=lambda _: [POD]), "r1", ["a"])
 
 
 def test_a_pod_that_runs_before_the_service_address_works_is_waited_for(monkeypatch):
@@ -43,7 +43,7 @@ def test_a_kubelet_folder_that_is_not_there_is_named_at_once():
     api = SimpleNamespace(items=lambda path, **_: [event if path.endswith("events") else waiting])
 
     with pytest.raises(HarnessError, match=r"--kubelet-dir: .*/var/lib/kubelet/plugins"):
-        hub.wait_for_hubs(api, "r1", ["a"])
+        node_agent.wait_for_agents(api, "r1", ["a"])
 
 
 def test_a_policy_that_refuses_the_pod_is_named_at_once():
@@ -51,4 +51,4 @@ def test_a_policy_that_refuses_the_pod_is_named_at_once():
     api = SimpleNamespace(items=lambda path, **_: [event] if path.endswith("events") else [])
 
     with pytest.raises(ClusterObstacle, match="no-privileges"):
-        hub.wait_for_hubs(api, "r1", ["a"])
+        node_agent.wait_for_agents(api, "r1", ["a"])

@@ -17,16 +17,16 @@ import pytest
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.base.paths import cache_root, data_root
 from dra_conformance.cli import explore
-from dra_conformance.cluster import ledger
-from dra_conformance.cluster.engine import Engine
-from dra_conformance.cluster.kind import KindCluster
+from dra_conformance.cluster.existing.provider import ExistingProvider
+from dra_conformance.cluster.kind import registry
+from dra_conformance.cluster.kind.cluster import KindCluster
+from dra_conformance.cluster.kind.engine import Engine
 from dra_conformance.explore.story import Fault, Step
-from dra_conformance.reports import text
-from dra_conformance.reports.artifacts import Artifacts
-from dra_conformance.reports.stored import load_report
-from dra_conformance.results.rounds import merge
-from dra_conformance.runner import run as runner
-from dra_conformance.runner.existing_target import ExistingTarget
+from dra_conformance.plugin import run as runner
+from dra_conformance.report.artifacts import Artifacts
+from dra_conformance.report.formats import text
+from dra_conformance.report.rounds import merge
+from dra_conformance.report.stored import load_report
 from samples import alpha_spec, passing_report, saved, with_outcome
 
 PROGRAM = Path(sys.executable).with_name("dra-conformance")
@@ -160,7 +160,7 @@ def test_no_earlier_pass_stands_while_kind_is_prepared(command, good, monkeypatc
         seen.append((passes_in("out"), load_report(Path("out")).verdict))
         raise HarnessError("no engine")
 
-    monkeypatch.setattr(runner.Provider, "__init__", look)
+    monkeypatch.setattr(runner.Host, "__init__", look)
 
     assert (command("run", "--artifacts=out")[0], seen) == (3, [([], "inconclusive")])
 
@@ -205,7 +205,7 @@ def test_input_that_proves_bad_once_the_cluster_is_open_leaves_all_as_it_was(com
     def refuse(*_):
         raise UsageError("there are two drivers")
 
-    monkeypatch.setattr(ExistingTarget, "open", refuse)
+    monkeypatch.setattr(ExistingProvider, "open", refuse)
     left_by("default", "out", good)
     before = snapshot("out")
 
@@ -355,13 +355,13 @@ def explored(command, monkeypatch):
             meanwhile()
             if trouble:
                 raise trouble
-            yield SimpleNamespace(handle=None)
+            yield SimpleNamespace(info=None)
 
         def exploration(_, book, __, write):
             def play(_):
                 book.tally.update(["claims met", "pods"])
-                for traits in faults:
-                    book.settle("allocation", [Step("release", {})], fault := Fault("refusal", "no", frozenset(traits)))
+                for labels in faults:
+                    book.settle("allocation", [Step("release", {})], fault := Fault("refusal", "no", frozenset(labels)))
                     book.conclude(book.findings[-1], [fault])
                     write()
                     meanwhile()
@@ -370,8 +370,8 @@ def explored(command, monkeypatch):
 
         subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions, told={})
         target = SimpleNamespace(subject=subject, check=lambda _: None, open=start, exact=lambda options: options)
-        monkeypatch.setattr(explore, "Provider", lambda: None)
-        monkeypatch.setattr(explore, "KindTarget", lambda *_: target)
+        monkeypatch.setattr(explore, "Host", lambda: None)
+        monkeypatch.setattr(explore, "KindProvider", lambda *_: target)
         monkeypatch.setattr(explore, "Exploration", exploration)
         monkeypatch.setattr(explore, "set_hypothesis_home_dir", lambda _: None)
         return command("explore", "--artifacts=out")[0]
@@ -425,7 +425,7 @@ def test_a_clean_exploration_does_not_stand_for_a_later_one(explored):
 EXPORT = """
 import pathlib, sys
 from dra_conformance import cli
-from dra_conformance.supply import driver_image
+from dra_conformance.cluster.images import driver_image
 driver_image.image_archive = lambda *_: pathlib.Path("built.tar")
 sys.exit(cli.main(["images", "--export", sys.argv[1]]))
 """
@@ -467,7 +467,7 @@ def test_an_export_goes_through_a_link_or_a_pipe(export):
 
 
 def test_clean_leaves_the_clusters_of_the_cache_from_which_its_own_was_copied(command, monkeypatch, tmp_path):
-    deleted, live = [], ledger.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key")
+    deleted, live = [], registry.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key")
     monkeypatch.setattr(KindCluster, "delete", lambda cluster: deleted.append(cluster.name))
     monkeypatch.setenv("DRA_CONFORMANCE_CACHE", str(shutil.copytree(cache_root(), tmp_path / "copy")))
 
@@ -478,7 +478,7 @@ def test_clean_does_not_end_well_if_a_cluster_stays(command, monkeypatch):
     def fail(_):
         raise HarnessError("the engine is down")
 
-    (dead := ledger.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key")).release()
+    (dead := registry.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key")).release()
     monkeypatch.setattr(KindCluster, "delete", fail)
 
     status, printed = command("clean")

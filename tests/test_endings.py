@@ -9,27 +9,27 @@ from pydantic import ValidationError
 
 from dra_conformance.base import waits
 from dra_conformance.base.errors import HarnessError, NothingToJudge
-from dra_conformance.history.pace import Pace
+from dra_conformance.checks.latency import Latency
+from dra_conformance.config.known_bugs import KnownBug
+from dra_conformance.driver.testing.driver import DriverAbsent
 from dra_conformance.kube.api import ApiError
-from dra_conformance.plugin.endings import Circumstances, DriverIsBroken, note
-from dra_conformance.results.known_bugs import KnownBug
-from dra_conformance.results.outcome import Findings, decide, result_of
-from dra_conformance.results.report import Report
-from dra_conformance.results.verdict import verdict_of
-from dra_conformance.testing.vendor.driver import DriverAbsent
+from dra_conformance.plugin.exceptions import Circumstances, DriverIsBroken, note
+from dra_conformance.report.model import Report
+from dra_conformance.report.outcome import Findings, decide, result_of
+from dra_conformance.report.verdict import verdict_of
 from samples import declaration
 
-NORMAL, STARVED = Pace(0.05, 3), Pace(0.05, 80)
+NORMAL, STARVED = Latency(0.05, 3), Latency(0.05, 80)
 
 
-def result(body, pace=NORMAL, test=None, **circumstances):
+def result(body, latency=NORMAL, test=None, **circumstances):
     findings, usual = Findings(), {"on_kind": True, "may_be_given": lambda key: key == "labels"}
     try:
         body()
     except (Exception, pytest.fail.Exception, pytest.skip.Exception) as ending:
         note(findings, ending, Circumstances(Path(__file__), **usual | circumstances))
     if findings.late:
-        findings.allow_for(pace)
+        findings.allow_for(latency)
     return decide(test or declaration(), "main", findings, {}, strict=False)
 
 
@@ -140,7 +140,7 @@ def test_a_deadline_is_a_failure_only_at_a_normal_pace():
     hang = raising(waits.NotInTime("expected: pod user is running"))
 
     assert result(hang).outcome == "failed"
-    assert [result(hang, pace).outcome for pace in (STARVED, Pace(4, 1))] == ["error"] * 2
+    assert [result(hang, latency).outcome for latency in (STARVED, Latency(4, 1))] == ["error"] * 2
     assert "the machine was too slow: a request took 0.05 s" in result(hang, STARVED).message
     assert result(raising(AssertionError("only later")), STARVED, after_a_lapse=True).outcome == "error"
 

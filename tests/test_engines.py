@@ -16,13 +16,13 @@ import yaml
 from dra_conformance import cli
 from dra_conformance.base.cores import usable_cores, usable_memory
 from dra_conformance.base.errors import HarnessError
-from dra_conformance.cluster import kind_tool, private_podman, provider, pulling, settings
-from dra_conformance.cluster.build import Build, NodeImage
-from dra_conformance.releases import stock
-from dra_conformance.reports.stored import load_report
-from dra_conformance.runner import overlap
-from dra_conformance.runner.kind_target import KindTarget
-from dra_conformance.supply import conda, node_image
+from dra_conformance.cli import parallel_lanes
+from dra_conformance.cluster.images import conda, node_image
+from dra_conformance.cluster.kind import host, private_podman, pulling, settings, tool
+from dra_conformance.cluster.kind.build import Build, NodeImage
+from dra_conformance.cluster.kind.provider import KindProvider
+from dra_conformance.config import published
+from dra_conformance.report.stored import load_report
 from samples import planned
 
 SCRIPT = """#!/bin/sh
@@ -40,7 +40,7 @@ esac
 @pytest.fixture
 def engine(tmp_path, monkeypatch):
     def assemble(self, programs):
-        return NodeImage("assembled", "sha256:2", stock.DEFAULT, assembled=True)
+        return NodeImage("assembled", "sha256:2", published.DEFAULT, assembled=True)
 
     def install(flavour="docker", info="echo x86_64 2 2 []", faults=(), root=True):
         (program := tmp_path / flavour).write_text(SCRIPT.format(info=info))
@@ -52,14 +52,14 @@ def engine(tmp_path, monkeypatch):
 
     monkeypatch.delenv("DRA_CONFORMANCE_ENGINE", raising=False)
     monkeypatch.setattr(pulling, "_PAUSES", (0, 0, 0))
-    monkeypatch.setattr(provider.Provider, "_assemble", assemble)
-    monkeypatch.setattr(provider.binaries, "packaged", lambda version: install.downloads.append(version))
+    monkeypatch.setattr(host.Host, "_assemble", assemble)
+    monkeypatch.setattr(host.binaries, "packaged", lambda version: install.downloads.append(version))
     install.downloads = []
     return install
 
 
 def stock_image():
-    return provider.Provider().node_image(Build(stock.DEFAULT))
+    return host.Host().node_image(Build(published.DEFAULT))
 
 
 @pytest.mark.parametrize(
@@ -107,9 +107,9 @@ def test_a_fault_that_may_pass_never_leads_to_another_image(engine):
 
 @pytest.mark.parametrize("faults", [["lookup x: no such host"] * 4, ["manifest unknown"]])
 def test_a_lasting_fault_leads_to_an_assembled_image_for_every_lane(engine, faults):
-    calls, shared = engine(faults=faults), provider.Provider()
+    calls, shared = engine(faults=faults), host.Host()
 
-    images = [shared.node_image(Build(stock.DEFAULT)) for _ in range(2)]
+    images = [shared.node_image(Build(published.DEFAULT)) for _ in range(2)]
 
     assert ([image.assembled for image in images], len(calls("pull"))) == ([True, True], len(faults))
 
@@ -121,7 +121,7 @@ def test_a_mirror_serves_the_same_digest_and_is_never_given_up(engine, monkeypat
     with pytest.raises(HarnessError, match="DRA_CONFORMANCE_NODE_IMAGES"):
         stock_image()
 
-    assert stock_image().name == stock.official_image(stock.DEFAULT, "mirror.test:5000/node")
+    assert stock_image().name == published.official_image(published.DEFAULT, "mirror.test:5000/node")
 
 
 NO_REGISTRY = ["lookup x: no such host"] * 8
@@ -136,7 +136,7 @@ def clusters(monkeypatch):
         asked.append(spec)
         return nullcontext()
 
-    monkeypatch.setattr(KindTarget, "open", refuse)
+    monkeypatch.setattr(KindProvider, "open", refuse)
     return asked
 
 
@@ -155,7 +155,7 @@ def test_a_bare_minor_is_the_newest_patch_that_can_be_had(
     command, engine, clusters, monkeypatch, tmp_path, machine, words, version, source, pulls
 ):
     calls = engine(**machine)
-    monkeypatch.setattr(provider, "private_podman", lambda: Mock(private=True, cores=None))
+    monkeypatch.setattr(host, "private_podman", lambda: Mock(private=True, cores=None))
 
     command("run", "--artifacts=out", *words)
 
@@ -184,7 +184,7 @@ def test_a_fault_that_may_pass_never_leads_to_an_older_patch(command, engine, cl
 @pytest.mark.parametrize("words", ["-m slwo", "--waivers missing.toml", "--lane workload --kubernetes 1.34"])
 def test_bad_input_is_told_before_any_pull(command, engine, words):
     calls = engine()
-    provider.Provider()
+    host.Host()
 
     assert (command("run", *words.split())[0], calls("pull")) == (2, [])
 
@@ -220,11 +220,11 @@ def test_the_lanes_of_a_gate_and_a_rerun_keep_the_patch_when_a_later_one_turns_u
 
 def test_a_lane_in_a_process_of_its_own_keeps_the_patch_that_was_chosen(engine):
     engine(faults=["manifest unknown"])
-    (shared := provider.Provider()).exact(stock.DEFAULT)
+    (shared := host.Host()).exact(published.DEFAULT)
 
     copy = pickle.loads(pickle.dumps(shared))
 
-    assert [str(each.exact(stock.DEFAULT)) for each in (copy, provider.Provider())] == ["v1.34.3", "v1.34.11"]
+    assert [str(each.exact(published.DEFAULT)) for each in (copy, host.Host())] == ["v1.34.3", "v1.34.11"]
 
 
 @pytest.mark.parametrize(("faults", "version"), [([], "v1.34.11"), (NO_REGISTRY, "v1.34.3")])
@@ -244,7 +244,7 @@ def test_doctor_checks_the_kind_of_the_patch_that_would_be_tested(command, engin
         return program
 
     engine(faults=faults)
-    monkeypatch.setattr("dra_conformance.doctor.machine.kind_of", kind_of)
+    monkeypatch.setattr("dra_conformance.cli.diagnostics.machine.kind_of", kind_of)
 
     assert f"ok    kind: for {seen}" in command("doctor")[1]
 
@@ -263,22 +263,22 @@ def kind_release(tmp_path, monkeypatch):
     """A mirror with a script for kind 0.33.0. Gives what pins it."""
     program = b"#!/bin/sh\necho kind v0.33.0\n"
     (tmp_path / "v0.33.0").mkdir()
-    for release, system in stock.KIND_CHECKSUMS:
+    for release, system in published.KIND_CHECKSUMS:
         if release == "0.33.0":
             (tmp_path / f"v0.33.0/kind-{system}").write_bytes(program)
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.setenv("DRA_CONFORMANCE_KIND_RELEASES", f"http://127.0.0.1:{server.server_port}")
-        pins = dict.fromkeys(stock.KIND_CHECKSUMS, hashlib.sha256(program).hexdigest())
-        yield lambda: monkeypatch.setattr(stock, "KIND_CHECKSUMS", pins)
+        pins = dict.fromkeys(published.KIND_CHECKSUMS, hashlib.sha256(program).hexdigest())
+        yield lambda: monkeypatch.setattr(published, "KIND_CHECKSUMS", pins)
         server.shutdown()
 
 
 def test_kind_is_fetched_by_checksum_and_doctor_checks_it(command, engine, kind_release):
     engine()
     with pytest.raises(HarnessError, match="not the pinned"):
-        kind_tool.kind_of("0.33.0")
+        tool.kind_of("0.33.0")
     assert "FAIL  kind: for v1.37.0" in command("doctor", "--kubernetes=1.37")[1]
 
     kind_release()
@@ -327,11 +327,13 @@ def test_a_cgroups_quota_limits_the_cores(tmp_path, monkeypatch, membership, fil
 )
 def test_a_cgroups_memory_limits_the_lanes_that_run_at_once(tmp_path, monkeypatch, membership, files, lanes):
     monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 18 << 18, "SC_PAGE_SIZE": 4096}.get)
-    monkeypatch.setattr(overlap, "usable_cores", lambda: 64)
-    monkeypatch.setattr(overlap, "_INOTIFY_INSTANCES_PER_LANE", 1)
-    monkeypatch.setattr(overlap, "usable_memory", partial(usable_memory, with_cgroups(tmp_path, membership, files)))
+    monkeypatch.setattr(parallel_lanes, "usable_cores", lambda: 64)
+    monkeypatch.setattr(parallel_lanes, "_INOTIFY_INSTANCES_PER_LANE", 1)
+    monkeypatch.setattr(
+        parallel_lanes, "usable_memory", partial(usable_memory, with_cgroups(tmp_path, membership, files))
+    )
 
-    assert overlap.room(None) == lanes
+    assert parallel_lanes.room(None) == lanes
 
 
 def with_cgroups(root, membership, files):
@@ -344,4 +346,4 @@ def with_cgroups(root, membership, files):
 def test_the_cores_of_the_engines_machine_are_known(engine):
     engine(info="echo aarch64 3 2 []")
 
-    assert (provider.Provider().engine.cores, provider.Provider().engine.architecture) == (3, "arm64")
+    assert (host.Host().engine.cores, host.Host().engine.architecture) == (3, "arm64")

@@ -7,11 +7,10 @@ import pytest
 import yaml
 
 from dra_conformance.base.errors import HarnessError, UsageError
-from dra_conformance.builders.objects import RUN_LABEL
-from dra_conformance.builders.pods import Placement
-from dra_conformance.cluster import existing, node_choice
-from dra_conformance.deploy import heartbeat, hub
-from dra_conformance.runner import probe
+from dra_conformance.cluster import node_agent, probe
+from dra_conformance.cluster.existing import access, heartbeat, node_choice
+from dra_conformance.kube.builders.objects import RUN_LABEL
+from dra_conformance.kube.builders.pods import Placement
 from samples import planned
 
 
@@ -60,7 +59,7 @@ def kubeconfig(tmp_path, server, monkeypatch):
 def test_each_context_brings_its_own_credentials(kubeconfig, context, token):
     before = kubeconfig.read_bytes()
 
-    api, name = existing.connect(kubeconfig, context)
+    api, name = access.connect(kubeconfig, context)
 
     assert (api.text("/"), name) == (f"Bearer {token}", context or "inline")
     assert kubeconfig.read_bytes() == before
@@ -69,14 +68,14 @@ def test_each_context_brings_its_own_credentials(kubeconfig, context, token):
 @pytest.mark.parametrize(("context", "complaint"), [("plugn", "did you mean 'plugin'"), ("broken", "please log in")])
 def test_a_context_that_cannot_be_used_says_why(kubeconfig, context, complaint):
     with pytest.raises(UsageError, match=complaint):
-        existing.connect(kubeconfig, context)
+        access.connect(kubeconfig, context)
 
 
 def test_a_broken_kubeconfig_is_never_quoted(tmp_path):
     (tmp_path / "config").write_text("users:\n- token: secret: [\n")
 
     with pytest.raises(UsageError, match="not valid YAML, at line 2") as caught:
-        existing.connect(tmp_path / "config", None)
+        access.connect(tmp_path / "config", None)
 
     assert "secret" not in str(caught.value)
 
@@ -125,7 +124,9 @@ def test_only_a_run_whose_heartbeat_stands_still_is_dead():
 def test_all_that_is_deployed_has_the_runs_label_and_paths_stay_text():
     path = '/data/kubelet", privileged: [$x'
 
-    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(path), classic=True, inspects=False)
+    bodies = node_agent.manifests(
+        "r1", Placement("image", ["n"]), node_agent.NodePaths(path), classic=True, inspects=False
+    )
 
     assert {body["metadata"]["labels"][RUN_LABEL] for body in bodies} == {"r1"}
     pod = bodies[-1]["spec"]["template"]["spec"]
@@ -133,7 +134,9 @@ def test_all_that_is_deployed_has_the_runs_label_and_paths_stay_text():
 
 
 def test_the_driver_pod_may_use_openshifts_privileged_constraint():
-    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(), classic=False, inspects=False)
+    bodies = node_agent.manifests(
+        "r1", Placement("image", ["n"]), node_agent.NodePaths(), classic=False, inspects=False
+    )
 
     rules = [
         rule for body in bodies for rule in body.get("rules", []) if rule["apiGroups"] == ["security.openshift.io"]

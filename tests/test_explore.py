@@ -6,6 +6,7 @@ import yaml
 from hypothesis import given
 
 from dra_conformance import cli
+from dra_conformance.checks.oracle.claims import Claim
 from dra_conformance.explore import findings, summary
 from dra_conformance.explore.allocation import worlds
 from dra_conformance.explore.allocation.features import Question
@@ -14,7 +15,6 @@ from dra_conformance.explore.hunt import Hunt
 from dra_conformance.explore.ledger import Finding, Ledger
 from dra_conformance.explore.lifecycle import lives
 from dra_conformance.explore.story import Fault, Step
-from dra_conformance.oracle.claims import Claim
 from samples import alpha_spec
 
 SPEC = alpha_spec("1.34.3")

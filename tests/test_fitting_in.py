@@ -9,18 +9,18 @@ import pytest
 
 from dra_conformance.base.errors import ClusterObstacle
 from dra_conformance.base.paths import data_root
-from dra_conformance.builders import pods
-from dra_conformance.builders.limits import with_limits
-from dra_conformance.builders.objects import owned
-from dra_conformance.cluster import node_choice
-from dra_conformance.deploy import rights
-from dra_conformance.deploy.fitting import PodFitter
-from dra_conformance.history.record import History, Revision
+from dra_conformance.checks.history import History, Revision
+from dra_conformance.cluster import rbac
+from dra_conformance.cluster.existing import node_choice
+from dra_conformance.cluster.limit_ranges import PodFitter
+from dra_conformance.driver import tenants
 from dra_conformance.kube.api import ApiError
-from dra_conformance.runner.preflight import Preflight
+from dra_conformance.kube.builders import pods
+from dra_conformance.kube.builders.limits import with_limits
+from dra_conformance.kube.builders.objects import owned
 from dra_conformance.testing import injected, obstacles
-from dra_conformance.testing.stage import Stage
-from dra_conformance.vendor import tenants
+from dra_conformance.testing.context import Context
+from dra_conformance.testing.preflight import Preflight
 from samples import passing_report, planned, saved
 
 
@@ -153,10 +153,10 @@ def test_a_node_is_exhausted_only_by_what_tenants_hold_for_themselves():
 
 def stage_with(*statuses, restarted=()):
     """Of an existing cluster, on which one pod went through these."""
-    stage = Stage.__new__(Stage)
+    stage = Context.__new__(Context)
     stage.specs, stage.namespace, stage.injected = [planned("default", "1.34.3", [])[0].spec], "ns", {"p": {"proxy"}}
     stage.history = History(pods=[Revision("pod p", "1", [], {}, each) for each in statuses], restarted=list(restarted))
-    stage.handle = SimpleNamespace(kind=None, driver_config=None, placement=SimpleNamespace(nodes=[]))
+    stage.info = SimpleNamespace(kind=None, driver_config=None, placement=SimpleNamespace(nodes=[]))
     stage.api, stage.reworded = SimpleNamespace(items=lambda *_, **__: []), []
     return stage
 
@@ -211,9 +211,9 @@ def test_the_preflight_tries_out_each_kind_that_the_lane_makes(catalogue, versio
 
     api, spec = SimpleNamespace(create=create, items=lambda _: []), default.spec
     placement = pods.Placement("image", ["node"])
-    facts = {"run": "r1", "spec": spec, "resource_version": spec.resource_version(), "placement": placement}
+    facts = {"run": "r1", "spec": spec, "resource_api_version": spec.resource_api_version(), "placement": placement}
 
-    Preflight(SimpleNamespace(api=lambda: api, hub_pods={}, kind=None, **facts)).dry_run(default.required)
+    Preflight(SimpleNamespace(api=lambda: api, agent_pods={}, kind=None, **facts)).dry_run(default.required)
 
     assert [kind for kind, dry_run in sent if not dry_run] == ["Namespace", "ServiceAccount"]
     rare = {kind for test in default.required for kind in test.creates}
@@ -279,7 +279,7 @@ def test_doctor_asks_for_every_verb_of_every_rule():
         asked.append(body["spec"])
         return {"status": {"allowed": body["spec"].get("resourceAttributes", {}).get("subresource") != "log"}}
 
-    assert rights.denied(SimpleNamespace(create=review), rights.rules("every run")) == ["get pods/log"]
+    assert rbac.denied(SimpleNamespace(create=review), rbac.rules("every run")) == ["get pods/log"]
     assert len(asked) > 100
     assert {"nonResourceAttributes": {"verb": "get", "path": "/metrics"}} in asked
 

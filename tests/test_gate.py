@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from dra_conformance.results.report import ClusterRecord, Waiver
-from dra_conformance.results.waivers import today
+from dra_conformance.report.model import ClusterRecord, Waiver
+from dra_conformance.report.waivers import today
 from samples import passing_report, saved, with_known_bug, with_outcome
 
 LANES = ("default", "alpha", "disruptive", "failover", "gate-cycle", "gates-off", "skew", "upgrade")

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dra_conformance.base.paths import data_root
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.results import gate
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.outcome import Findings, decide
-from dra_conformance.results.report import GateRecord, Program
-from dra_conformance.results.waivers import today
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.report.model import GateRecord, Program
+from dra_conformance.report.outcome import Findings, decide
+from dra_conformance.report.release_gate import judging
+from dra_conformance.report.waivers import today
 from samples import BUGGY_TEST, declaration, passing_report, saved, with_known_bug, with_outcome
 
 
@@ -195,7 +195,7 @@ def test_an_unreadable_report_is_refused_quickly_and_no_earlier_pass_stands(comm
 
 TESTS = [declaration(id=f"e2e/test_x.py::test_{name}") for name in "ab"]
 WHOLE = passing_report("default", TESTS)
-TERMS = gate.Terms([load_lane("default")], [], TESTS, today())
+TERMS = judging.Terms([load_lane("default")], [], TESTS, today())
 
 
 @st.composite
@@ -209,7 +209,7 @@ def runs(draw):
     report.clusters[0].mismatches = ["a gate is off"] * (mishap == "mismatch")
     report.lane_sha256 += "x" * (mishap == "edited")
     report.candidate.programs["kubelet"].sha256 += "x" * (mishap == "other")
-    report.verdict = gate.verdict_of(report)
+    report.verdict = judging.verdict_of(report)
     return report
 
 
@@ -227,7 +227,7 @@ DAMAGES = [
 
 
 def passes(reports):
-    return gate.judge({str(number): each for number, each in enumerate(reports)}, TERMS).verdict == "pass"
+    return judging.judge({str(number): each for number, each in enumerate(reports)}, TERMS).verdict == "pass"
 
 
 @settings(max_examples=300)

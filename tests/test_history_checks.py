@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dra_conformance.checks import invariants
+from dra_conformance.checks.history import PREPARE, UNPREPARE, Call, History, Holding, Observation, Revision
 from dra_conformance.explore.players import broken_by
-from dra_conformance.history import checks
-from dra_conformance.history.record import PREPARE, UNPREPARE, Call, History, Holding, Revision, Sighting
 
 
 def call(at, method, uid, node="n", **result):
@@ -57,22 +57,22 @@ SLICE = {
 }
 
 BAD = {
-    checks.every_allocation_is_valid: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
-    checks.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 6),
-    checks.no_device_is_allocated_twice: history(*LIFE, holdings=[Holding("a", DEVICE), Holding("b", DEVICE)]),
-    checks.no_device_is_prepared_for_two_claims: history(*LIFE, prepare(1.2, "b"), unprepare(3, "b")),
-    checks.no_unprepare_under_a_running_container: history(prepare(1, "a"), unprepare(2, "a", in_use=True)),
-    checks.nothing_is_left_prepared: history(prepare(1, "a"), unprepare(2, "a", error="no")),
-    checks.every_device_seen_was_prepared: history(*LIFE, sightings=[Sighting("p/c", "d", "b")]),
-    checks.deleted_pods_go_away: history(*LIFE, stuck_pods=["p"]),
-    checks.no_component_crashed: history(*LIFE, restarted=["the kubelet"]),
+    invariants.every_allocation_is_valid: history(*LIFE, slices=[SLICE], claims=[share("a", "1G"), share("b", "74M")]),
+    invariants.objects_come_to_rest: history(*LIFE, claims=[claim("a", "p"), claim("a", "p", "q")] * 6),
+    invariants.no_device_is_allocated_twice: history(*LIFE, holdings=[Holding("a", DEVICE), Holding("b", DEVICE)]),
+    invariants.no_device_is_prepared_for_two_claims: history(*LIFE, prepare(1.2, "b"), unprepare(3, "b")),
+    invariants.no_unprepare_under_a_running_container: history(prepare(1, "a"), unprepare(2, "a", in_use=True)),
+    invariants.nothing_is_left_prepared: history(prepare(1, "a"), unprepare(2, "a", error="no")),
+    invariants.every_device_seen_was_prepared: history(*LIFE, observations=[Observation("p/c", "d", "b")]),
+    invariants.deleted_pods_go_away: history(*LIFE, stuck_pods=["p"]),
+    invariants.no_component_crashed: history(*LIFE, restarted=["the kubelet"]),
 }
 
 
-@pytest.mark.parametrize("check", checks.CHECKS)
+@pytest.mark.parametrize("check", invariants.CHECKS)
 def test_each_check_alone_catches_its_bad_history(check):
-    assert [each for each in checks.CHECKS if list(each(BAD[check]))] == [check]
-    assert len(checks.judge(BAD[check]).broken) == 1
+    assert [each for each in invariants.CHECKS if list(each(BAD[check]))] == [check]
+    assert len(invariants.judge(BAD[check]).broken) == 1
 
 
 @pytest.mark.parametrize("start", range(3))
@@ -80,21 +80,21 @@ def test_each_check_alone_catches_its_bad_history(check):
 def test_loop_is_told_the_same_wherever_it_began_and_was_cut_off(start, length):
     loop = [claim("a", "p"), claim("a"), replace(claim("a"), status={})] * 8
 
-    (finding,) = checks.objects_come_to_rest(history(claims=[claim("a", "p"), *loop[start : start + length]]))
+    (finding,) = invariants.objects_come_to_rest(history(claims=[claim("a", "p"), *loop[start : start + length]]))
 
     assert finding.endswith("between not allocated and reserved for nothing and reserved for p")
 
 
 @pytest.mark.parametrize(("traits", "blamed"), [({"delete"}, True), ({"delete", "force"}, False)])
 def test_explorer_does_not_blame_a_forced_deletion_for_freeing_a_device_early(traits, blamed):
-    assert bool(list(broken_by(BAD[checks.no_device_is_prepared_for_two_claims], traits))) == blamed
+    assert bool(list(broken_by(BAD[invariants.no_device_is_prepared_for_two_claims], traits))) == blamed
 
 
 def test_a_good_history_is_good():
     calls = (prepare(0, "b", error="not yet"), prepare(0.1, "a"), *LIFE, prepare(3, "b"), unprepare(4, "b"))
-    good = history(*calls, holdings=[Holding("b", DEVICE)], sightings=[Sighting("p/c", "d", "a")])
+    good = history(*calls, holdings=[Holding("b", DEVICE)], observations=[Observation("p/c", "d", "a")])
 
-    assert checks.judge(good) == checks.Judgement([], [])
+    assert invariants.judge(good) == invariants.Judgement([], [])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_good_history_is_good():
     ids=["no-calls", "no-kubelet", "restarts-unknown"],
 )
 def test_having_observed_nothing_is_not_a_pass(thin):
-    assert checks.judge(thin).unknown != []
+    assert invariants.judge(thin).unknown != []
 
 
 @given(st.permutations([0, 0, 1, 1, 2, 2]), st.lists(st.sampled_from("xy"), min_size=3, max_size=3), st.randoms())
@@ -115,7 +115,7 @@ def test_double_use_is_found_exactly_when_lives_on_one_device_overlap(order, dev
         devices[a] == devices[b] and lives[a][0] < lives[b][0] < lives[a][1] for a in range(3) for b in range(3)
     )
 
-    assert bool(checks.judge(history(*calls)).broken) == overlap
+    assert bool(invariants.judge(history(*calls)).broken) == overlap
 
 
 @pytest.mark.parametrize(
@@ -132,13 +132,13 @@ def test_double_use_is_found_exactly_when_lives_on_one_device_overlap(order, dev
     ids=["exact", "in-turn", "for-a-moment", "counter", "admin", "by-hand", "after-one-by-hand"],
 )
 def test_capacity_and_counters_hold_at_every_moment(claims, overdrawn):
-    assert bool(checks.judge(history(*LIFE, slices=[SLICE], claims=claims)).broken) == overdrawn
+    assert bool(invariants.judge(history(*LIFE, slices=[SLICE], claims=claims)).broken) == overdrawn
 
 
 def test_many_changes_are_no_unrest_unless_they_repeat():
     visits = [each for number in range(20) for each in (claim("a", "p"), claim("a", "p", f"visitor-{number}"))]
 
-    assert checks.judge(history(*LIFE, claims=visits)).broken == []
+    assert invariants.judge(history(*LIFE, claims=visits)).broken == []
 
 
 @pytest.mark.parametrize(("pods", "restless"), [("abcdefgh", False), ("aaaaaaaa", True), ("abababab" * 2, True)])
@@ -146,10 +146,10 @@ def test_a_claim_may_be_allocated_again_and_again_only_for_new_pods(pods, restle
     free = replace(claim("a"), status={}, finalizers=[])
     turns = [each for pod in pods for each in (replace(free, finalizers=["f"]), claim("a", pod), free)]
 
-    assert bool(checks.judge(history(*LIFE, claims=turns)).broken) == restless
+    assert bool(invariants.judge(history(*LIFE, claims=turns)).broken) == restless
 
 
 def test_a_crash_shows_its_panic_and_no_slow_machine_explains_it():
-    judgement = checks.judge(history(*LIFE, restarted=["the kubelet"], panics={"the kubelet": "panic: nil map"}))
+    judgement = invariants.judge(history(*LIFE, restarted=["the kubelet"], panics={"the kubelet": "panic: nil map"}))
 
     assert (judgement.broken, judgement.late) == (["the kubelet restarted by itself\npanic: nil map"], [])

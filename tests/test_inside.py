@@ -13,17 +13,17 @@ import yaml
 
 from dra_conformance import cli
 from dra_conformance.base.errors import HarnessError
-from dra_conformance.builders.objects import RUN_LABEL
-from dra_conformance.builders.pods import Placement
 from dra_conformance.cli import fetch
-from dra_conformance.deploy import hub, rights
-from dra_conformance.deploy.turns import Turns
-from dra_conformance.inside import account, parcels, sonobuoy, waiting
-from dra_conformance.inside.pod import Order
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.reports.artifacts import Artifacts
-from dra_conformance.reports.junit import junit
-from dra_conformance.results.report import Report
+from dra_conformance.cli.in_cluster import account, result_configmaps, sonobuoy, waiting
+from dra_conformance.cli.in_cluster.pod import PodConfig
+from dra_conformance.cluster import node_agent, rbac
+from dra_conformance.cluster.existing.shard_lock import ShardLock
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.kube.builders.objects import RUN_LABEL
+from dra_conformance.kube.builders.pods import Placement
+from dra_conformance.report.artifacts import Artifacts
+from dra_conformance.report.formats.junit import junit
+from dra_conformance.report.model import Report
 from samples import BUGGY_TEST, passing_report, with_outcome
 
 
@@ -68,17 +68,17 @@ def test_shards_run_at_once_share_the_workers_and_are_never_tried_again(printed)
 
 
 def test_its_rights_have_no_wildcard_and_reach_no_secret_and_no_stranger(printed):
-    rights = granted(printed()["ClusterRole"]["rules"])
+    rbac = granted(printed()["ClusterRole"]["rules"])
 
-    assert not {word for right in rights for word in right} & {"*", "secrets", "escalate", "bind", "impersonate"}
-    assert {verb for _, resource, verb in rights if resource == "nodes"} == {"get", "list"}
+    assert not {word for right in rbac for word in right} & {"*", "secrets", "escalate", "bind", "impersonate"}
+    assert {verb for _, resource, verb in rbac if resource == "nodes"} == {"get", "list"}
 
 
 def test_it_holds_the_rights_that_it_gives_the_test_driver():
-    bodies = hub.manifests("r1", Placement("image", ["n"]), hub.NodePaths(), classic=True, inspects=False)
+    bodies = node_agent.manifests("r1", Placement("image", ["n"]), node_agent.NodePaths(), classic=True, inspects=False)
 
     assert (
-        granted(rule for body in bodies for rule in body.get("rules", [])) - granted(rights.rules("every run")) == set()
+        granted(rule for body in bodies for rule in body.get("rules", [])) - granted(rbac.rules("every run")) == set()
     )
 
 
@@ -188,7 +188,7 @@ def test_an_argument_is_not_expanded_by_the_kubelet(printed):
 
 
 def test_the_pod_keeps_to_the_chosen_nodes():
-    affinity = Order("image", [], node_selector="pool in (a, b),x!=1, !spot,gpu").spec("account")["affinity"]
+    affinity = PodConfig("image", [], node_selector="pool in (a, b),x!=1, !spot,gpu").spec("account")["affinity"]
 
     (term,) = affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
     assert [list(each.values()) for each in term["matchExpressions"]] == [
@@ -246,7 +246,7 @@ class Store:
 @pytest.fixture
 def fetched(command, monkeypatch, tmp_path, catalogue):
     store = Store()
-    monkeypatch.setattr(fetch.existing, "connect", lambda *_: (store, ""))
+    monkeypatch.setattr(fetch.access, "connect", lambda *_: (store, ""))
     monkeypatch.setattr(fetch, "await_end", lambda *_: None)
 
     def after(*outcomes, uid="now", shards=2):
@@ -255,7 +255,7 @@ def fetched(command, monkeypatch, tmp_path, catalogue):
         for shard, outcome in enumerate(outcomes, 1):
             (artifacts := Artifacts(tmp_path / "pod", "")).prepare()
             artifacts.write(with_outcome(passing_report("default", catalogue, on_kind=False), outcome))
-            parcels.leave(store, "ns", uid, shard, artifacts.folder)
+            result_configmaps.leave(store, "ns", uid, shard, artifacts.folder)
         return command("fetch", "--kubeconfig=x")
 
     return after
@@ -298,18 +298,18 @@ def test_a_fetch_of_one_pod_that_left_nothing_leaves_none_of_the_four_reports(fe
 
 def test_reports_that_fill_several_config_maps_come_back_whole_or_not_at_all(tmp_path):
     (tmp_path / "in/deep").mkdir(parents=True)
-    (tmp_path / "in/deep/big").write_bytes(content := random.randbytes(2 * parcels.PART_BYTES))
-    parcels.leave(store := Store(), "ns", "now", 1, tmp_path / "in")
+    (tmp_path / "in/deep/big").write_bytes(content := random.randbytes(2 * result_configmaps.PART_BYTES))
+    result_configmaps.leave(store := Store(), "ns", "now", 1, tmp_path / "in")
 
-    parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+    result_configmaps.collect(store, "ns", "now", 1, tmp_path / "out")
     assert (tmp_path / "out/deep/big").read_bytes() == content
 
     store.bodies["reports-now-1-2"]["binaryData"]["reports.zip"] = "AAAA"
     with pytest.raises(HarnessError, match="are damaged"):
-        parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+        result_configmaps.collect(store, "ns", "now", 1, tmp_path / "out")
     del store.bodies["reports-now-1-1"]
     with pytest.raises(HarnessError, match="only a part"):
-        parcels.collect(store, "ns", "now", 1, tmp_path / "out")
+        result_configmaps.collect(store, "ns", "now", 1, tmp_path / "out")
 
 
 def test_sonobuoy_gets_a_failing_result_when_the_arguments_are_refused(command, tmp_path, monkeypatch):
@@ -322,7 +322,7 @@ def test_sonobuoy_gets_a_failing_result_when_the_arguments_are_refused(command, 
     assert command("inside", "--lane=defualt")[0] == 2
 
     with tarfile.open((tmp_path / "done").read_text()) as results:
-        (name,) = sonobuoy.definition(Order("image", []))["sonobuoy-config"]["result-files"]
+        (name,) = sonobuoy.definition(PodConfig("image", []))["sonobuoy-config"]["result-files"]
         assert "did you mean 'default'" in ElementTree.parse(results.extractfile(f"./{name}")).find(".//error").text
 
 
@@ -362,7 +362,7 @@ def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
     api, at_work, company = Namespaces(), set(), []
 
     def shard(run):
-        turns = Turns(api, run)
+        turns = ShardLock(api, run)
         for manner in ("beside", "alone"):
             turns.take(manner)
             at_work.add(run)
@@ -378,9 +378,9 @@ def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
 
 
 def test_a_dead_shard_holds_nobody_up_for_long():
-    Turns(api := Namespaces(), "dead").take("alone")
+    ShardLock(api := Namespaces(), "dead").take("alone")
     began = time.monotonic()
 
-    Turns(api, "live", silence=1.5).take("alone")
+    ShardLock(api, "live", silence=1.5).take("alone")
 
     assert 1.5 < time.monotonic() - began < 20

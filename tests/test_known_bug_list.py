@@ -2,9 +2,9 @@
 
 import pytest
 
-from dra_conformance.releases.gates import BASELINE, GATES
-from dra_conformance.releases.version import NEWEST_MINOR, Version
-from dra_conformance.results.known_bugs import known_bugs
+from dra_conformance.config.gates import BASELINE, GATES
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.version import NEWEST_MINOR, Version
 
 FIXES = {
     "all-with-counters-crashes-the-scheduler": ["1.35.6", "1.36.2"],

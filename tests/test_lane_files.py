@@ -3,7 +3,7 @@ import time
 import pytest
 
 from dra_conformance.base.errors import UsageError
-from dra_conformance.lanes.files import load_lane, shipped_lanes
+from dra_conformance.config.lanes import load_lane, shipped_lanes
 
 GOOD = 'kubernetes = "1.30"\n[[clusters]]\nareas = ["claims"]\ngates.DRAAdminAccess = true\n'
 

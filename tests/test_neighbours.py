@@ -6,12 +6,12 @@ from urllib.parse import urlsplit
 import pytest
 
 from dra_conformance.base.masking import masked
-from dra_conformance.builders.objects import RUN_LABEL
-from dra_conformance.history.record import History, Moment
+from dra_conformance.checks.history import History, TimelineEvent
+from dra_conformance.driver import logs
+from dra_conformance.driver.config import DriverConfig
 from dra_conformance.kube.api import Api
+from dra_conformance.kube.builders.objects import RUN_LABEL
 from dra_conformance.testing.timeline import timeline
-from dra_conformance.vendor import logs
-from dra_conformance.vendor.config import DriverConfig
 from stand_ins import answering, kubeconfig, nothing_is_secret_yet  # noqa: F401
 
 OWN, OWN_UID = "r1-abc123", "11111111-2222"
@@ -84,12 +84,17 @@ def test_a_cluster_of_our_own_gives_the_whole_log(cluster):
 
 def test_a_timeline_and_a_drivers_error_name_no_tenant(cluster, tmp_path):
     config = DriverConfig.model_validate({"name": "a.test", "pods": {"namespace": "gpus", "selector": "a=b"}})
-    handle = SimpleNamespace(
+    info = SimpleNamespace(
         kind=None, driver_config=config.hand_over(tmp_path), placement=SimpleNamespace(nodes=["node-1"])
     )
     refusal = "claim-0: gpu-0 is held by payments/trainer-7 (uid-of-ledger)"
-    own = {"id": OWN, "namespace": f"dra-{OWN}", "names": [OWN_UID], "steps": [Moment(0, "driver", "driver", refusal)]}
-    stage = SimpleNamespace(api=Api(cluster[0]), handle=handle, history=History(), began=0, **own)
+    own = {
+        "id": OWN,
+        "namespace": f"dra-{OWN}",
+        "names": [OWN_UID],
+        "steps": [TimelineEvent(0, "driver", "driver", refusal)],
+    }
+    stage = SimpleNamespace(api=Api(cluster[0]), info=info, history=History(), began=0, **own)
 
     texts = [moment.text for moment in timeline(stage)]
 

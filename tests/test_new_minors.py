@@ -4,16 +4,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from dra_conformance.cluster import new_minor, probe
+from dra_conformance.config import apis
+from dra_conformance.config.gates import DRA, GATES
+from dra_conformance.config.known_bugs import expected_on, known_bugs
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.release import BuildDefaults, Release
+from dra_conformance.config.version import COMPONENTS, NEWEST_MINOR, OLDEST_MINOR, SCHEDULER, Version
 from dra_conformance.kube.api import ApiError
 from dra_conformance.kube.metrics import Metrics
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.releases import apis
-from dra_conformance.releases.gates import DRA, GATES
-from dra_conformance.releases.release import BuildDefaults, Release
-from dra_conformance.releases.version import COMPONENTS, NEWEST_MINOR, OLDEST_MINOR, SCHEDULER, Version
-from dra_conformance.results.known_bugs import expected_on, known_bugs
-from dra_conformance.results.outcome import Findings, decide
-from dra_conformance.runner import new_minor, probe
+from dra_conformance.report.outcome import Findings, decide
 from dra_conformance.testing.wording import Wording
 from hindcast.hiding import hidden
 from samples import declaration, passing_report, planned, saved, with_outcome
@@ -70,7 +70,7 @@ def test_nothing_from_our_tables_fails_a_minor_that_they_do_not_know(catalogue, 
         assert version.is_new
         assert {name for each in COMPONENTS for name in blind.spec.gate_flags(each)} <= set(build.gates)
         assert set(blind.spec.api_groups()) <= can_serve
-        assert blind.spec.resource_version() == build.api_versions[apis.CLAIMS][0]
+        assert blind.spec.resource_api_version() == build.api_versions[apis.CLAIMS][0]
         assert mismatches(blind.spec, build) == []
         assert {name for name in provoked if not known_bugs()[name].affects(blind.spec)} == set()
     earlier = {test.id for test in planned(lane, f"1.{minor - 1}.0", catalogue)[0].required}

@@ -9,7 +9,7 @@ import pytest
 
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.process import CommandFailed
-from dra_conformance.cluster.nodes import Nodes
+from dra_conformance.cluster.kind.nodes import Nodes
 
 
 def metrics_after_a_refusal_of(user):

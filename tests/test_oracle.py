@@ -2,12 +2,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from dra_conformance.checks.oracle.claims import Claim
+from dra_conformance.checks.oracle.inventory import Inventory
+from dra_conformance.checks.oracle.records import omissions
+from dra_conformance.checks.oracle.search import assignment, passed_over
+from dra_conformance.checks.oracle.validity import violations
 from dra_conformance.explore.allocation import manifests, worlds
-from dra_conformance.oracle.claims import Claim
-from dra_conformance.oracle.inventory import Inventory
-from dra_conformance.oracle.records import omissions
-from dra_conformance.oracle.search import assignment, passed_over
-from dra_conformance.oracle.validity import objections
 from samples import alpha_spec
 
 CLASSES = {"c": {"selectors": [{"cel": {"expression": 'device.driver == "d"'}}]}}
@@ -104,7 +104,7 @@ INVALID = {
 def test_invalid_allocation_breaks_just_its_rule(case):
     rule, inventory, judged, *others = INVALID[case]
 
-    assert {each.rule for each in objections(judged, others, inventory, "n")} == {rule}
+    assert {each.rule for each in violations(judged, others, inventory, "n")} == {rule}
 
 
 CAN_BE_MET = {
@@ -157,7 +157,7 @@ def test_refusal_is_wrong_only_if_no_reading_supports_it(case):
     ids=["one-shareable-device-twice", "admin-and-ordinary", "all-but-the-tainted", "other-cel", "unknown-world"],
 )
 def test_what_is_left_open_does_not_condemn_an_allocation(inventory, judged):
-    assert objections(judged, [], inventory, "n") == []
+    assert violations(judged, [], inventory, "n") == []
 
 
 @pytest.mark.parametrize(("taken", "blamed"), [([], True), ([holder("b")], False)])
@@ -209,4 +209,4 @@ def test_both_halves_agree_and_the_order_of_devices_does_not_matter(steps, rando
                 for pick in picks
             ]
             met = Claim("new", asked.spec, {"devices": {"results": results}, "nodeName": "node-a"})
-            assert objections(met, [], inventory, "node-a") == []
+            assert violations(met, [], inventory, "node-a") == []

@@ -1,7 +1,7 @@
 import pytest
 
+from dra_conformance.checks.oracle.limits import breaches
 from dra_conformance.explore.edges import edits
-from dra_conformance.oracle.limits import breaches
 from samples import alpha_spec
 
 

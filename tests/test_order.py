@@ -1,10 +1,10 @@
 import pytest
 
-from dra_conformance.results import times
-from dra_conformance.runner.selection import in_order
+from dra_conformance.config import times
+from dra_conformance.plugin.selection import in_order
 from samples import declaration
 
-TESTS = [declaration(id=name, traits=["slow"] if name == "S" else []) for name in "abcDEfgSh"]
+TESTS = [declaration(id=name, labels=["slow"] if name == "S" else []) for name in "abcDEfgSh"]
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from dra_conformance.base.paths import data_root
-from dra_conformance.runner import suite
-from dra_conformance.runner.job import JOB_VARIABLE, RUNNER_VARIABLE
+from dra_conformance.plugin import suite
+from dra_conformance.plugin.job import JOB_VARIABLE, RUNNER_VARIABLE
 
 
 def test_pytest_whose_runner_died_before_the_job_came_ends_without_a_traceback(tmp_path):

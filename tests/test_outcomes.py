@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_conformance.base.paths import data_root
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.outcome import Findings, decide, result_of
-from dra_conformance.results.report import ClusterRecord, Outcome, Report
-from dra_conformance.results.verdict import verdict_of
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.report.model import ClusterRecord, Outcome, Report
+from dra_conformance.report.outcome import Findings, decide, result_of
+from dra_conformance.report.verdict import verdict_of
 from samples import declaration, planned
 
 BUG = known_bugs()["bystander-unprepares"]
@@ -62,7 +62,7 @@ def test_a_bug_that_a_test_only_may_meet_hides_none_that_it_provokes(catalogue):
 
 
 def test_an_unmet_recommendation_is_a_warning_that_says_what_to_change():
-    test = declaration(traits=["recommended"], advice="Do it.", references=["https://example.test/rule"])
+    test = declaration(labels=["recommended"], advice="Do it.", references=["https://example.test/rule"])
 
     result = decide(test, "main", Findings(["wrong"]), {}, strict=True)
 

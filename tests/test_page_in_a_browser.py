@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from dra_conformance.history.record import Moment
-from dra_conformance.reports.page import page
+from dra_conformance.checks.history import TimelineEvent
+from dra_conformance.report.formats.page import page
 from samples import passing_report, with_outcome
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -24,7 +24,10 @@ pytestmark = pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 
 @pytest.fixture
 def report(catalogue):
-    timeline = [Moment(1, "event", "pod p", "Pulled: the image"), Moment(2, "event", "pod p", "Failed: no such CDI id")]
+    timeline = [
+        TimelineEvent(1, "event", "pod p", "Pulled: the image"),
+        TimelineEvent(2, "event", "pod p", "Failed: no such CDI id"),
+    ]
     report = passing_report("default", catalogue)
     for _ in range(3):
         report = with_outcome(report, "failed", message="it broke", timeline=timeline)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dra_conformance.base.paths import data_root
-from dra_conformance.reports.stored import load_report
+from dra_conformance.report.stored import load_report
 from samples import passing_report, saved
 
 OWN_TEST = "def test_mine(ns, driver):\n    assert ns.claims() == []\n"

@@ -1,11 +1,12 @@
 import pytest
 
 from dra_conformance.base.errors import LaneDoesNotApply
-from dra_conformance.lanes.trip import steps_of
-from dra_conformance.releases.version import COMPONENTS, Minors, Version
-from dra_conformance.results.declaration import VersionNeed
-from dra_conformance.runner import probe, selection
-from dra_conformance.runner.options import Options, Shard
+from dra_conformance.cluster import probe
+from dra_conformance.config.declaration import VersionNeed
+from dra_conformance.config.options import Options, Shard
+from dra_conformance.config.upgrade_steps import steps_of
+from dra_conformance.config.version import COMPONENTS, Minors, Version
+from dra_conformance.plugin import selection
 from samples import declaration, planned
 
 
@@ -83,13 +84,13 @@ def test_a_trip_never_has_a_kubelet_newer_than_the_server():
 
 
 def test_an_existing_cluster_is_not_asked_for_what_needs_kind():
-    (each,) = planned("default", "1.34.3", [declaration(traits=["disruptive"])], on_kind=False)
+    (each,) = planned("default", "1.34.3", [declaration(labels=["disruptive"])], on_kind=False)
 
     assert [why for _, why in each.not_applicable] == ["needs kind, because it restarts a component"]
 
 
 def test_a_hazardous_test_needs_the_flag_on_an_existing_cluster_only():
-    plans = planned("disruptive", "1.34.3", [declaration(area="pools", traits=["hazardous"])])
+    plans = planned("disruptive", "1.34.3", [declaration(area="pools", labels=["hazardous"])])
 
     assert selection.left_out(plans, None, Options(), on_kind=True) == {}
     assert selection.left_out(plans, None, Options(allow_hazardous=True), on_kind=False) == {}
@@ -128,5 +129,5 @@ def test_the_live_cluster_is_held_against_the_lane(reading, served, found):
 def test_a_version_newer_than_we_know_gets_the_newest_rules(catalogue):
     newest, newer = (planned("default", version, catalogue)[0] for version in ("1.37.0", "1.39.0"))
 
-    assert [test for test in newest.required if test not in newer.required and "old_api" not in test.traits] == []
+    assert [test for test in newest.required if test not in newer.required and "old_api" not in test.labels] == []
     assert newer.spec.versions == dict.fromkeys(COMPONENTS, Version(39, 0))

@@ -6,15 +6,15 @@ import pytest
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.base.paths import data_root
-from dra_conformance.lanes.files import lane_names, load_lane
-from dra_conformance.releases.version import Version
-from dra_conformance.reports import recorded_pages
-from dra_conformance.reports.recording import put_on_record
-from dra_conformance.results import records
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.outcome import Findings, decide
-from dra_conformance.results.report import Program
-from dra_conformance.runner import suite
+from dra_conformance.config import records
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.lanes import lane_names, load_lane
+from dra_conformance.config.version import Version
+from dra_conformance.plugin import suite
+from dra_conformance.report.formats import recorded_pages
+from dra_conformance.report.model import Program
+from dra_conformance.report.outcome import Findings, decide
+from dra_conformance.report.recording import put_on_record
 from samples import BUGGY_TEST, declaration, passing_report, planned, saved, with_known_bug, with_outcome
 
 BUG, OPINION = (known_bugs()[name] for name in ("bystander-unprepares", "force-deleted-pod-unprepared-early"))

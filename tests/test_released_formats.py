@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.reports.stored import load_report
-from dra_conformance.results.waivers import load_waivers
-from dra_conformance.vendor.config import load_config
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.driver.config import load_config
+from dra_conformance.report.stored import load_report
+from dra_conformance.report.waivers import load_waivers
 
 RELEASED = Path(__file__).with_name("released")
 

@@ -10,13 +10,13 @@ import pytest
 
 from dra_conformance.base.paths import data_root
 from dra_conformance.base.printing import printable
-from dra_conformance.history.record import Moment
-from dra_conformance.reports import markdown, terminal
-from dra_conformance.reports.artifacts import Artifacts
-from dra_conformance.reports.junit import junit
-from dra_conformance.reports.page import draw, page
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.results.report import ClusterRecord, NewMinor, Program
+from dra_conformance.checks.history import TimelineEvent
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.report.artifacts import Artifacts
+from dra_conformance.report.formats import markdown, terminal
+from dra_conformance.report.formats.junit import junit
+from dra_conformance.report.formats.page import draw, page
+from dra_conformance.report.model import ClusterRecord, NewMinor, Program
 from samples import passing_report, saved, with_outcome
 
 HOSTILE = '"><script src=//x.test/a></script> ![a](http://x.test) | @all ```\n# $(id) \x1b[2J\x00'
@@ -29,7 +29,10 @@ def good(catalogue):
 
 @pytest.fixture
 def hostile(good):
-    timeline = [Moment(10, "event", HOSTILE, HOSTILE), Moment(11, "driver", "driver d", "NodePrepareResources(c)", 14)]
+    timeline = [
+        TimelineEvent(10, "event", HOSTILE, HOSTILE),
+        TimelineEvent(11, "driver", "driver d", "NodePrepareResources(c)", 14),
+    ]
     report = with_outcome(good, "failed", id=HOSTILE, message=HOSTILE, rule=HOSTILE, timeline=timeline)
     report = with_outcome(report, "known-bug", area=HOSTILE, known_bug=f"https://x.test/{HOSTILE}")
     report = with_outcome(report, "not-applicable", area=HOSTILE, message=HOSTILE)
@@ -53,7 +56,9 @@ def test_the_page_keeps_text_as_text_and_fetches_nothing(hostile):
 
 
 def test_the_timeline_has_a_track_for_each_pod_and_kind_of_call():
-    drawing = draw([Moment(10, "driver", "driver d", "Prepare(c): ok", 15), Moment(20, "event", "pod p", "Started")])
+    drawing = draw(
+        [TimelineEvent(10, "driver", "driver d", "Prepare(c): ok", 15), TimelineEvent(20, "event", "pod p", "Started")]
+    )
 
     assert {name: [(m.left, m.width) for m in marks] for name, marks in drawing.tracks.items()} == {
         "pod p": [(100, 0)],

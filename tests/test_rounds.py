@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_conformance.reports import text
-from dra_conformance.reports.artifacts import Artifacts
-from dra_conformance.results.report import DriverRecord
-from dra_conformance.results.rounds import merge
+from dra_conformance.report.artifacts import Artifacts
+from dra_conformance.report.formats import text
+from dra_conformance.report.model import DriverRecord
+from dra_conformance.report.rounds import merge
 from samples import declaration, passing_report, saved, with_outcome
 
 PASSING = passing_report("default", [declaration(), declaration(id="e2e/test_x.py::test_z")])

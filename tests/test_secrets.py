@@ -15,18 +15,18 @@ import yaml
 
 from dra_conformance.base import masking
 from dra_conformance.base.errors import HarnessError, UsageError
-from dra_conformance.builders.pods import Placement
-from dra_conformance.deploy.handle import Handle
-from dra_conformance.inside import account
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.reports.stored import load_report
-from dra_conformance.reports.text import rerun_command
-from dra_conformance.runner import suite
-from dra_conformance.runner.driver_flags import DriverFlags
-from dra_conformance.runner.job import Job
-from dra_conformance.vendor import install, secrets
-from dra_conformance.vendor.config import Description, DriverConfig, load_config
-from dra_conformance.vendor.shipment import Shipment
+from dra_conformance.cli.in_cluster import account
+from dra_conformance.cluster.info import ClusterInfo
+from dra_conformance.config.driver_options import DriverOptions
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.driver import install, secrets
+from dra_conformance.driver.config import Description, DriverConfig, load_config
+from dra_conformance.driver.install_bundle import InstallBundle
+from dra_conformance.kube.builders.pods import Placement
+from dra_conformance.plugin import suite
+from dra_conformance.plugin.job import Job
+from dra_conformance.report.formats.text import rerun_command
+from dra_conformance.report.stored import load_report
 from samples import planned
 from stand_ins import answering, kubeconfig, nothing_is_secret_yet, plugin, printing, program  # noqa: F401
 
@@ -160,7 +160,7 @@ def chart(monkeypatch):
     program("helm", f'test "$1" = show || {{ {quote}; }}')
     for name in ("docker", "podman"):
         program(name, "exit 1")
-    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None, None))
+    monkeypatch.setattr("dra_conformance.plugin.run.Run.__init__.__defaults__", (no_provider, None, None))
     Path("chart").mkdir()
     Path("value").write_text(secret("file"))
     Path("values.yaml").write_text(f"licence: {secret('file')}\nkey: |\n  {secret('first')}\n  {secret('second')}\n")
@@ -227,12 +227,12 @@ def test_a_refused_installation_quotes_no_value(chart, tmp_path, refuser, values
     held = {"data": {"a": encoded(secret("data"))}, "stringData": {"b": secret("text")}}
     Path("s.json").write_text(json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}} | held))
     sets = [SET.removeprefix("--set="), "pin=4711,on=true"]
-    flags = DriverFlags(helm="chart", set=sets, values=["values.yaml"], manifests=["s.json"])
+    flags = DriverOptions(helm="chart", set=sets, values=["values.yaml"], manifests=["s.json"])
     nodes = SimpleNamespace(sh=kubectl, control_plane="a")
     cluster = SimpleNamespace(api=dict, folder=tmp_path, nodes=nodes, kubeconfig=tmp_path / "none")
 
     with pytest.raises(HarnessError, match=refuser) as caught:
-        install.install(cluster, Shipment(flags.on_top_of(Description())), "v1", "ours")
+        install.install(cluster, InstallBundle(flags.on_top_of(Description())), "v1", "ours")
 
     assert_no_marker(str(caught.value))
     assert "4711" not in str(caught.value)
@@ -271,7 +271,7 @@ def test_a_rerun_asks_for_what_was_masked(command, chart):
 
 
 def test_a_written_file_holds_no_secret_and_asks_for_it(chart, tmp_path):
-    flags = DriverFlags(
+    flags = DriverOptions(
         helm="gpu", repo=logged_in(f"https://{CLOSED}"), set=[f"devices=2,key={MARKER}", "image.tag=v1"]
     )
     found = {"name": "a.test", "pods": {"namespace": "n", "selector": "a=b"}}
@@ -281,8 +281,8 @@ def test_a_written_file_holds_no_secret_and_asks_for_it(chart, tmp_path):
 
     assert_no_marker("", "out")
     with pytest.raises(UsageError, match="give --set key=VALUE --repo URL again"):
-        Shipment(DriverFlags().on_top_of(load_config(Path("out/found.toml"))))
-    again = DriverFlags(repo=flags.repo, set=["key=new"]).on_top_of(load_config(Path("out/found.toml")))
+        InstallBundle(DriverOptions().on_top_of(load_config(Path("out/found.toml"))))
+    again = DriverOptions(repo=flags.repo, set=["key=new"]).on_top_of(load_config(Path("out/found.toml")))
     assert (again.kind.helm.set, again.kind.helm.repo) == (["devices=2", "image.tag=v1", "key=new"], flags.repo)
 
 
@@ -292,7 +292,7 @@ def test_the_login_of_a_mirror_is_not_told(command, monkeypatch, mirror, words):
     monkeypatch.setenv("DRA_CONFORMANCE_CONDA_CHANNEL", mirror)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.setattr("dra_conformance.runner.run.Run.__init__.__defaults__", (no_provider, None, None))
+    monkeypatch.setattr("dra_conformance.plugin.run.Run.__init__.__defaults__", (no_provider, None, None))
 
     status, printed = command(*words.split())
 
@@ -304,7 +304,7 @@ def test_explore_does_not_tell_what_a_program_quotes_of_a_proxy(command, monkeyp
     monkeypatch.setenv("HTTPS_PROXY", f"me:{MARKER}@{CLOSED}")
     engine = program("docker", 'echo "cannot reach $HTTPS_PROXY" >&2; exit 1')
     provider = SimpleNamespace(build=lambda *_: suite.process.run(engine, timeout=10))
-    monkeypatch.setattr("dra_conformance.cli.explore.Provider", lambda: provider)
+    monkeypatch.setattr("dra_conformance.cli.explore.Host", lambda: provider)
 
     status, printed = command("explore")
 
@@ -327,7 +327,7 @@ def test_the_action_tells_no_secret(telltale):
 TALKATIVE = """
 import allure, pytest
 from dra_conformance.plugin.declarations import JOB
-from dra_conformance.vendor.config import DriverConfig
+from dra_conformance.driver.config import DriverConfig
 
 @pytest.mark.claims
 @pytest.mark.parametrize("source", ["minted", "chart"])
@@ -350,11 +350,11 @@ def test_the_processes_of_the_tests_write_no_secret(catalogue, tmp_path):
     config = DriverConfig.model_validate({"name": "a.test", "pods": {"namespace": "n", "selector": "a=b"}})
     spec, lane = planned("default", "1.34.3", catalogue, on_kind=False)[0].spec, load_lane("default")
     file, placement = kubeconfig(f"http://{CLOSED}", TOKEN), Placement("image", ["a"])
-    handle = Handle("r1", file, None, spec, "v1", placement, {}, None, config.hand_over(tmp_path))
+    info = ClusterInfo("r1", file, None, spec, "v1", placement, {}, None, config.hand_over(tmp_path))
     tests = suite.selection(suite.Choice([str(tmp_path / "test_talks.py")]), lane)
 
     with closing(suite.IsolatedSession(tests, lane, 2)) as session:
-        job = Job(handle, [test.id for test in tests], False, session.folder)
+        job = Job(info, [test.id for test in tests], False, session.folder)
         session.run(job, 120, lambda: None, lambda _: None)
 
         assert [result.message.splitlines()[0] for result in job.results()] == [
@@ -362,4 +362,4 @@ def test_the_processes_of_the_tests_write_no_secret(catalogue, tmp_path):
         ] * 2
         assert len(list(session.folder.glob("allure-results/*-result.json"))) == 2
         assert_no_marker("", session.folder)
-    assert handle.driver_config.stat().st_mode & 0o077 == 0
+    assert info.driver_config.stat().st_mode & 0o077 == 0

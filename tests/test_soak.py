@@ -2,8 +2,8 @@
 
 import pytest
 
-from dra_conformance.history.patterns import BYSTANDER, JOINED, Visit, incidents
-from dra_conformance.history.record import UNPREPARE, Call
+from dra_conformance.checks.history import UNPREPARE, Call
+from dra_conformance.checks.patterns import BYSTANDER, JOINED, Visit, incidents
 from dra_conformance.testing.churn import actions
 
 RESIDENT = Visit("resident", "u", 0, 1)

@@ -11,8 +11,8 @@ from dra_conformance.kube.answers import NotKubernetes
 from dra_conformance.kube.api import Api, ApiError
 from dra_conformance.kube.execute import execute
 from dra_conformance.kube.watch import Watch
-from dra_conformance.plugin.endings import Circumstances, note
-from dra_conformance.results.outcome import Findings
+from dra_conformance.plugin.exceptions import Circumstances, note
+from dra_conformance.report.outcome import Findings
 from stand_ins import answering, kubeconfig
 
 PAGE = ('<html><input name="csrf" value="marker"></html>', {"Content-Type": "text/html"})

@@ -13,12 +13,12 @@ import pytest
 from dra_conformance.base import process
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.base.process import CommandFailed
-from dra_conformance.cluster import ledger
-from dra_conformance.cluster.engine import Engine
-from dra_conformance.cluster.kind import KindCluster
-from dra_conformance.supply import binaries, conda
-from dra_conformance.supply.archives import Image, Layer, write_images
-from dra_conformance.supply.cache import cached, sha256_of
+from dra_conformance.cluster.images import binaries, conda
+from dra_conformance.cluster.images.archives import Image, Layer, write_images
+from dra_conformance.cluster.images.cache import cached, sha256_of
+from dra_conformance.cluster.kind import registry
+from dra_conformance.cluster.kind.cluster import KindCluster
+from dra_conformance.cluster.kind.engine import Engine
 
 
 def elf(machine=0x3E, rest=b""):
@@ -114,15 +114,15 @@ def test_a_command_that_overruns_is_ended_and_its_output_kept():
 
 def test_only_clusters_that_no_live_run_holds_are_deleted(monkeypatch):
     monkeypatch.setattr(KindCluster, "delete", lambda cluster: None)
-    live, dead, kept = (ledger.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key") for _ in range(3))
+    live, dead, kept = (registry.new_entry(Path("kind"), Engine(Path("docker"), "amd64"), 1, "key") for _ in range(3))
     kept.record.kept = True
     kept.save()
     dead.release()
     kept.release()
 
-    assert ledger.delete_abandoned() == [dead.record.cluster.name]
-    assert ledger.take_kept("another key") is None
-    assert ledger.delete_abandoned(kept_too=True) == [kept.record.cluster.name]
+    assert registry.delete_abandoned() == [dead.record.cluster.name]
+    assert registry.take_kept("another key") is None
+    assert registry.delete_abandoned(kept_too=True) == [kept.record.cluster.name]
     assert live.record.cluster.folder.exists()
 
 

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from dra_conformance.base.waits import until
-from dra_conformance.releases import apis
-from dra_conformance.supply import driver_image
+from dra_conformance.cluster.images import driver_image
+from dra_conformance.config import apis
 from dra_test_driver import wire, workload
 from dra_test_driver.calls import Calls, Fault
 from dra_test_driver.controller import Controller
@@ -212,12 +212,12 @@ def test_deleted_slices_are_published_again_while_the_driver_runs():
 
 def test_a_hold_that_begins_during_a_pass_keeps_the_controller_from_allocating():
     calls, methods = Calls(), []
-    wishes = {"controller": NAME, "allocationMode": "Immediate", "devices": {"requests": []}}
+    claim_spec = {"controller": NAME, "allocationMode": "Immediate", "devices": {"requests": []}}
 
     def request(method, path, body=None):
         methods.append(method)
         calls.set_fault("key", Fault("Allocate", "hold"))
-        return body or {"items": [{"metadata": dict(CLAIM), "spec": wishes}] if path.endswith("claims") else []}
+        return body or {"items": [{"metadata": dict(CLAIM), "spec": claim_spec}] if path.endswith("claims") else []}
 
     Controller(SimpleNamespace(request=request), calls, NAME, "v1alpha3", "ns", {"node": ["dev-0"]}, False).sync()
 

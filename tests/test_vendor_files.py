@@ -10,21 +10,21 @@ from types import SimpleNamespace
 import pytest
 
 from dra_conformance.base.errors import HarnessError, UsageError
-from dra_conformance.history.record import Moment
-from dra_conformance.lanes.files import load_lane
-from dra_conformance.reports.page import page
-from dra_conformance.results.report import DriverRecord, Report, Result
-from dra_conformance.runner import selection, tested_driver
-from dra_conformance.runner.driver_flags import DriverFlags
-from dra_conformance.supply.archives import Image, Layer, write_images
+from dra_conformance.checks.history import TimelineEvent
+from dra_conformance.cluster.images.archives import Image, Layer, write_images
+from dra_conformance.config.driver_options import DriverOptions
+from dra_conformance.config.lanes import load_lane
+from dra_conformance.driver import extension, inference, logs, manifests, tools
+from dra_conformance.driver.cdi import Specs, is_well_formed
+from dra_conformance.driver.config import Description, DriverConfig, example, load_config
+from dra_conformance.driver.images import Archive, in_full
+from dra_conformance.driver.install_bundle import InstallBundle
+from dra_conformance.driver.testing import requests
+from dra_conformance.driver.testing.releases import with_image
+from dra_conformance.plugin import selection
+from dra_conformance.report.formats.page import page
+from dra_conformance.report.model import DriverRecord, Report, Result
 from dra_conformance.testing import timeline
-from dra_conformance.testing.vendor import requests
-from dra_conformance.testing.vendor.releases import with_image
-from dra_conformance.vendor import inference, logs, manifests, tools
-from dra_conformance.vendor.cdi import Specs, is_well_formed
-from dra_conformance.vendor.config import Description, DriverConfig, example, load_config
-from dra_conformance.vendor.images import Archive, in_full
-from dra_conformance.vendor.shipment import Shipment
 from dra_test_driver.standalone.defects import DEFECTS
 from on_clusters.test_defects import CAUGHT_BY
 
@@ -194,18 +194,18 @@ def test_a_chart_is_fetched_from_a_repository(tmp_path, monkeypatch):
     tools.helm("repo", "index", "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site")) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        flags = DriverFlags(helm="gpu", repo=f"http://127.0.0.1:{server.server_port}", chart_version="1.0.0")
+        flags = DriverOptions(helm="gpu", repo=f"http://127.0.0.1:{server.server_port}", chart_version="1.0.0")
         try:
-            shipment = Shipment(flags.on_top_of(Description()))
+            bundle = InstallBundle(flags.on_top_of(Description()))
         finally:
             server.shutdown()
 
-    assert shipment.chart.read_bytes() == Path("site/gpu-1.0.0.tgz").read_bytes()
+    assert bundle.chart.read_bytes() == Path("site/gpu-1.0.0.tgz").read_bytes()
 
 
 @pytest.mark.parametrize("chart", ["oci://registry.example/charts/gpu", "https://example.com/gpu.tgz", "added/gpu"])
 def test_a_reference_to_a_chart_is_left_to_helm(chart):
-    assert DriverFlags(helm=chart).on_top_of(Description()).kind.helm.chart == chart
+    assert DriverOptions(helm=chart).on_top_of(Description()).kind.helm.chart == chart
 
 
 def test_the_file_that_is_written_reads_the_same(tmp_path):
@@ -226,12 +226,12 @@ def test_the_shipped_lane_gets_the_gates_of_what_it_checks_and_the_drivers_come_
     kind = {"manifests": ["a.yaml"], "nodes": 3, "gates": {"DRADeviceTaints": False, "SidecarContainers": True}}
     described = Description.model_validate({"kind": kind}, context={"folder": Path()})
 
-    (shipped,) = tested_driver.fitted(load_lane("driver"), described, on_kind=True).file.clusters
-    (mine,) = tested_driver.fitted(load_lane("mine.toml"), described, on_kind=True).file.clusters
+    (shipped,) = extension.fitted(load_lane("driver"), described, on_kind=True).file.clusters
+    (mine,) = extension.fitted(load_lane("mine.toml"), described, on_kind=True).file.clusters
 
     assert (shipped.gates["DRAConsumableCapacity"], shipped.gates["DRADeviceTaints"], shipped.nodes) == (True, False, 3)
     assert (mine.gates, mine.other_gates) == ({"DRADeviceTaints": False}, {"SidecarContainers": True})
-    assert tested_driver.fitted(load_lane("driver"), described, on_kind=False) == load_lane("driver")
+    assert extension.fitted(load_lane("driver"), described, on_kind=False) == load_lane("driver")
 
 
 def device_class(name, driver):
@@ -305,7 +305,7 @@ def test_a_request_takes_a_share_of_a_shared_device_and_not_all():
 
 def test_a_long_log_keeps_its_trouble_and_what_names_the_test():
     texts = ["E could not", "I about run-1", *(f"I probe {n}" for n in range(50))]
-    lines = [Moment(at, "driver", "log p", text) for at, text in enumerate(texts)]
+    lines = [TimelineEvent(at, "driver", "log p", text) for at, text in enumerate(texts)]
 
     assert [each.text for each in logs.most_telling(lines, ["run-1"], 3)] == [*texts[:2], texts[-1]]
 
@@ -313,7 +313,7 @@ def test_a_long_log_keeps_its_trouble_and_what_names_the_test():
 def test_the_page_shows_the_driver_its_images_and_its_features():
     ended = {"shares_of_a_device_are_independent": "failed", "partitions_fit_their_counters": "not-applicable"}
     tests = [Result(id=f"f::test_{n}", cluster="c", area="driver", outcome=o, seconds=1) for n, o in ended.items()]
-    found = DriverRecord(images={"<gpu>:1": "sha256:abc"}, features=tested_driver.features(tests))
+    found = DriverRecord(images={"<gpu>:1": "sha256:abc"}, features=extension.features(tests))
 
     shown = page(Report(verdict="fail", lane="driver", driver="a.test", tested_driver=found, tests=tests))
 
@@ -326,7 +326,7 @@ def test_one_claim_is_proved_first_in_any_order(catalogue):
     checks = [test for test in catalogue if test.area == "driver"]
 
     assert {selection.in_order(checks, seed, 1)[0].id for seed in (None, 1, 2)} == {selection.FIRST_CHECK}
-    for gate, name in tested_driver.OFFERS.values():
+    for gate, name in extension.OFFERS.values():
         assert [test.gates[gate] for test in checks if test.id.endswith(f"::test_{name}")] == [True]
 
 
@@ -346,4 +346,4 @@ def test_a_timeline_leaves_out_what_the_kubelet_says_of_a_parked_pod():
     is_of_parking = timeline._is_of_parking(SimpleNamespace(namespace="n", history=SimpleNamespace(pods=pods)))
     texts = [r'I reflector="object-\"n\"/\"absent\""', 'E pod="n/parked"', 'E pod="n/user"']
 
-    assert [text for text in texts if not is_of_parking(Moment(0, "kubelet", "kubelet", text))] == texts[-1:]
+    assert [text for text in texts if not is_of_parking(TimelineEvent(0, "kubelet", "kubelet", text))] == texts[-1:]

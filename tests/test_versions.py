@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dra_conformance.base import store
-from dra_conformance.releases import apis, stock
-from dra_conformance.releases.version import COMPONENTS, Minors, Version
-from dra_conformance.releases.wording import Words
-from dra_conformance.results.known_bugs import known_bugs
-from dra_conformance.runner.options import Options
-from dra_conformance.supply import conda
+from dra_conformance.cluster.images import conda
+from dra_conformance.config import apis, published
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.options import Options
+from dra_conformance.config.version import COMPONENTS, Minors, Version
+from dra_conformance.config.wording import Words
 from samples import planned
 
 minors = st.integers(26, 45)
@@ -19,13 +19,13 @@ minors = st.integers(26, 45)
     [("1.33.4", "v1.33.4"), ("v1.34.0", "v1.34.0"), ("1.32", "v1.32.3"), ("v1.30", "v1.30.3"), ("1.38.1", "v1.38.1")],
 )
 def test_a_version_is_read_as_users_write_it(text, resolved):
-    assert str(stock.resolve(text)) == resolved
+    assert str(published.resolve(text)) == resolved
 
 
 @pytest.mark.parametrize("text", ["1.28.9", "1.28", "1.99", "2.0.0", "latest", "", "1.34.x", "1.34.3; id"])
 def test_a_version_that_cannot_be_had_lists_those_that_can(text):
     with pytest.raises(ValueError, match=r"1\.29\.4, 1\.30\.3, .*1\.34\.3"):
-        stock.resolve(text)
+        published.resolve(text)
 
 
 def test_a_vendors_build_is_judged_as_the_release_that_it_names():
@@ -51,7 +51,7 @@ def test_a_compatible_pair_is_accepted(old, new):
 
 
 def test_every_packaged_version_is_pinned():
-    assert {len(conda.pinned(f"kubernetes-{version}")) for version in stock.PACKAGED} == {3}
+    assert {len(conda.pinned(f"kubernetes-{version}")) for version in published.PACKAGED} == {3}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_every_packaged_version_is_pinned():
     ],
 )
 def test_kind_is_new_enough_for_the_image(version, assembled, release):
-    assert stock.kind_release(Version.parse(version), assembled) == release
+    assert published.kind_release(Version.parse(version), assembled) == release
 
 
 def test_upstreams_words_follow_the_version_of_the_component_that_says_them():
@@ -95,6 +95,6 @@ def test_the_older_end_of_an_upgrade_supplies_the_kubelet_that_is_one_behind():
 
 @pytest.mark.parametrize(("text", "or_later"), [("1.34", True), ("1.34.3", False)])
 def test_a_bare_minor_stays_open_on_its_way_from_pytest_to_the_runner(tmp_path, text, or_later):
-    store.save(tmp_path / "options.json", Options(kubernetes=stock.resolve(text)))
+    store.save(tmp_path / "options.json", Options(kubernetes=published.resolve(text)))
 
     assert store.load(tmp_path / "options.json", Options).kubernetes.or_later == or_later

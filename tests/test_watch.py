@@ -51,7 +51,7 @@ def seconds_of(pause):
 @pytest.mark.parametrize(("kind", "good"), [("MODIFIED", bool), ("DELETED", never)])
 def test_news_from_before_the_pause_began_ends_it_once(watched, kind, good):
     watch, tell = watched
-    patient, hasty = watch.news_of("a", good, LONG), watch.news_of("a", good, SHORT)
+    patient, hasty = watch.change_of("a", good, LONG), watch.change_of("a", good, SHORT)
     tell(kind, "a")
 
     assert seconds_of(patient) < LONG
@@ -61,7 +61,7 @@ def test_news_from_before_the_pause_began_ends_it_once(watched, kind, good):
 
 def test_another_object_and_a_change_that_is_not_good_are_no_news(watched):
     watch, tell = watched
-    pause = watch.news_of("a", lambda body: body["ready"], SHORT)
+    pause = watch.change_of("a", lambda body: body["ready"], SHORT)
     tell("MODIFIED", "a", ready=False)
     tell("MODIFIED", "b", ready=True)
 
@@ -72,13 +72,13 @@ def test_another_object_and_a_change_that_is_not_good_are_no_news(watched):
 def test_a_silent_watch_only_costs_time(watched):
     readings = iter([False, False, True])
 
-    assert until("it", readings.__next__, news=watched[0].news_of("a", bool, SHORT))
+    assert until("it", readings.__next__, pause=watched[0].change_of("a", bool, SHORT))
 
 
 def test_good_news_does_not_stand_for_a_good_reading(watched):
     watch, tell = watched
-    pause = watch.news_of("a", bool, SHORT)
+    pause = watch.change_of("a", bool, SHORT)
     tell("MODIFIED", "a")
 
     with pytest.raises(NotInTime):
-        until("it", lambda: False, deadline=SHORT, news=pause)
+        until("it", lambda: False, deadline=SHORT, pause=pause)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from dra_conformance.driver.testing import MISSING, assert_none, is_well_formed, sources
 from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec
-from dra_conformance.testing.vendor import MISSING, assert_none, is_well_formed, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 

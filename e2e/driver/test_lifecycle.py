@@ -2,8 +2,8 @@
 
 import pytest
 
+from dra_conformance.driver.testing import sources
 from dra_conformance.testing import until
-from dra_conformance.testing.vendor import sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 

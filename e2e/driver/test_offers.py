@@ -3,8 +3,8 @@
 import pytest
 from kubernetes.utils import parse_quantity
 
+from dra_conformance.driver.testing import assert_none, sources
 from dra_conformance.testing import DeviceSpec, comes_true, until
-from dra_conformance.testing.vendor import assert_none, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 

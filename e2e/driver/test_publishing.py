@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from dra_conformance.driver.testing import assert_none, sources
 from dra_conformance.testing import UNPREPARE, until
-from dra_conformance.testing.vendor import assert_none, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from dra_conformance.driver.testing import previous_release, sources
 from dra_conformance.testing import Deadline
-from dra_conformance.testing.vendor import previous_release, sources
 
 pytestmark = [pytest.mark.driver, pytest.mark.hazardous, pytest.mark.versions(since="1.32")]
 

@@ -4,11 +4,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from dra_conformance.lanes.files import LaneFile
-from dra_conformance.releases import apis, gates, version, wording
-from dra_conformance.releases.version import Minors, Version
-from dra_conformance.results import known_bugs, records
-from dra_conformance.results.declaration import Declaration
+from dra_conformance.config import apis, gates, known_bugs, records, version, wording
+from dra_conformance.config.declaration import Declaration
+from dra_conformance.config.lanes import LaneFile
+from dra_conformance.config.version import Minors, Version
 
 NEVER = 999
 

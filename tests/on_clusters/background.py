@@ -11,9 +11,9 @@ import psutil
 from dra_conformance.base import store
 from dra_conformance.base.paths import cache_root
 from dra_conformance.base.waits import Deadline, until
-from dra_conformance.cluster.ledger import Record
-from dra_conformance.reports.stored import load_report
-from dra_conformance.runner.job import JOB_VARIABLE, RUNNER_VARIABLE
+from dra_conformance.cluster.kind.registry import Record
+from dra_conformance.plugin.job import JOB_VARIABLE, RUNNER_VARIABLE
+from dra_conformance.report.stored import load_report
 
 PROGRAM = Path(sys.executable).with_name("dra-conformance")
 

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from dra_conformance.base.waits import Deadline, until
-from dra_conformance.cluster import ledger, settings
-from dra_conformance.cluster.components import node_is_ready
-from dra_conformance.cluster.kind_tool import kind_of
-from dra_conformance.cluster.private_podman import create_network
-from dra_conformance.cluster.provider import Provider
-from dra_conformance.releases import stock
-from dra_conformance.supply.node_image import PROGRAMS
+from dra_conformance.cluster.images.node_image import PROGRAMS
+from dra_conformance.cluster.kind import registry, settings
+from dra_conformance.cluster.kind.components import node_is_ready
+from dra_conformance.cluster.kind.host import Host
+from dra_conformance.cluster.kind.private_podman import create_network
+from dra_conformance.cluster.kind.tool import kind_of
+from dra_conformance.config import published
 
 KUBELET_DIR = "/var/data/kubelet"
 SETTINGS = "/etc/kubernetes/settings"
@@ -44,11 +44,11 @@ FILES = {
 @contextmanager
 def plain_cluster(bin_dir=None):
     """It is in the ledger, and its containers have kind's label, only so that `clean` can remove it."""
-    provider = Provider()
-    image = provider.node_image(provider.build(None, stock.DEFAULT, None, bin_dir))
+    provider = Host()
+    image = provider.node_image(provider.build(None, published.DEFAULT, None, bin_dir))
     if not provider.engine.private:
         pytest.skip("this needs the private Podman; set DRA_CONFORMANCE_ENGINE=private")
-    entry = ledger.new_entry(kind_of(stock.kind_release(image.version, image.assembled)), provider.engine, 3, "")
+    entry = registry.new_entry(kind_of(published.kind_release(image.version, image.assembled)), provider.engine, 3, "")
     try:
         _make(entry.record.cluster, image)
         yield entry.record.cluster

@@ -8,14 +8,14 @@ import yaml
 
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.base.waits import Deadline, until
-from dra_conformance.builders.objects import RUN_LABEL, collection_of, new, path_of
-from dra_conformance.builders.pods import WORKLOAD
-from dra_conformance.cluster import ledger
-from dra_conformance.deploy import rights
-from dra_conformance.deploy.hub import troubles
+from dra_conformance.cluster import rbac
+from dra_conformance.cluster.images.driver_image import image_name
+from dra_conformance.cluster.kind import registry
+from dra_conformance.cluster.node_agent import troubles
 from dra_conformance.kube.api import ApiError
+from dra_conformance.kube.builders.objects import RUN_LABEL, collection_of, new, path_of
+from dra_conformance.kube.builders.pods import WORKLOAD
 from dra_conformance.kube.watch import Watch
-from dra_conformance.supply.driver_image import image_name
 from on_clusters.background import PROGRAM
 
 GATE_OFF = "DRAPrioritizedList"
@@ -43,7 +43,7 @@ def shared_cluster(folder):
     words = ["run", "--keep", "--kubernetes=1.34", "--lane=shared.toml", "-k", "named_claim_reaches", "--artifacts=."]
     started = subprocess.run([PROGRAM, *words], cwd=folder, capture_output=True, text=True, timeout=1800)
     ours = []
-    for entry in ledger.idle_entries():
+    for entry in registry.idle_entries():
         if f"Keeping cluster {entry.record.cluster.name}" in started.stderr:
             ours.append(entry)
         else:
@@ -60,7 +60,7 @@ class SharedCluster:
     def __init__(self, cluster, folder):
         self.api, self.nodes, self._admin, self._folder = cluster.api(), cluster.nodes.names, cluster.kubeconfig, folder
         self.create(new("v1", "Namespace", TENANT))
-        self.kubeconfig = self.user("tester", rights.rules("every run", "driver lane"))
+        self.kubeconfig = self.user("tester", rbac.rules("every run", "driver lane"))
 
     def create(self, body, namespace=None):
         body["metadata"] |= {"namespace": namespace} if namespace else {}

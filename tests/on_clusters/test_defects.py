@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from dra_conformance.reports.stored import load_report
-from dra_conformance.runner.selection import FIRST_CHECK
-from dra_conformance.supply.archives import Image, Layer, write_images
-from dra_conformance.supply.driver_image import image_archive
-from dra_conformance.vendor.config import example, load_config
+from dra_conformance.cluster.images.archives import Image, Layer, write_images
+from dra_conformance.cluster.images.driver_image import image_archive
+from dra_conformance.driver.config import example, load_config
+from dra_conformance.plugin.selection import FIRST_CHECK
+from dra_conformance.report.stored import load_report
 
 # The defect, the check, and what the check must say.
 CAUGHT_BY = [
@@ -233,7 +233,7 @@ def test_defect_is_caught(run, catalogue, tmp_path, defect, check, evidence):
     ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE)
 
     result = results(report)[check]
-    assert (result.outcome, ending.returncode) == (("warning", 0) if "recommended" in test.traits else ("failed", 1))
+    assert (result.outcome, ending.returncode) == (("warning", 0) if "recommended" in test.labels else ("failed", 1))
     assert evidence in result.message
     assert "== set()" not in result.message
     assert f"What to change: {test.advice}" in result.message

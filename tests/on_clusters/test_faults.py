@@ -16,7 +16,7 @@ import pytest
 
 from dra_conformance.base.paths import cache_root
 from dra_conformance.base.waits import until
-from dra_conformance.supply.node_image import why_cannot_assemble
+from dra_conformance.cluster.images.node_image import why_cannot_assemble
 from on_clusters.background import PROGRAM, BackgroundRun
 
 ONE_TEST = "e2e/test_claims.py::test_device_of_a_named_claim_reaches_the_container"

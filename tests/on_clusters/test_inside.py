@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dra_conformance.base.waits import Deadline
-from dra_conformance.deploy import rights
-from dra_conformance.reports.stored import load_report
+from dra_conformance.cluster import rbac
+from dra_conformance.report.stored import load_report
 from on_clusters.background import PROGRAM
 from on_clusters.plain_kubeadm import AUDIT_LOG, KUBELET_DIR, plain_cluster
 
@@ -99,9 +99,7 @@ def test_quick_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
         if "objectRef" in each
     }
     always = [
-        rule
-        for rule in rights.rules("every run")
-        if rule.get("apiGroups") in ([""], ["apps"], ["authorization.k8s.io"])
+        rule for rule in rbac.rules("every run") if rule.get("apiGroups") in ([""], ["apps"], ["authorization.k8s.io"])
     ]
     unused = {resource for rule in always for resource in rule["resources"]} - used
     assert unused == {"pods/ephemeralcontainers"}  # It is for injected sidecars, which test_policies.py has.

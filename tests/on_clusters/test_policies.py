@@ -11,12 +11,12 @@ import yaml
 from kubernetes.utils import parse_quantity
 
 from dra_conformance.base.waits import until
-from dra_conformance.builders.objects import RUN_LABEL, new
-from dra_conformance.deploy import rights
-from dra_conformance.reports.stored import load_report
-from dra_conformance.runner.selection import FIRST_CHECK
-from dra_conformance.supply.driver_image import image_name
-from dra_conformance.vendor.config import example
+from dra_conformance.cluster import rbac
+from dra_conformance.cluster.images.driver_image import image_name
+from dra_conformance.driver.config import example
+from dra_conformance.kube.builders.objects import RUN_LABEL, new
+from dra_conformance.plugin.selection import FIRST_CHECK
+from dra_conformance.report.stored import load_report
 from on_clusters.background import PROGRAM
 from on_clusters.shared_cluster import GATE_OFF, TENANT, shared_cluster
 
@@ -227,7 +227,7 @@ def test_a_gate_that_is_off_must_be_declared_and_is_in_the_verdict(suite):
 
 
 def test_doctor_names_a_right_that_is_lacking(cluster, suite):
-    lacking = [rule for rule in rights.rules("every run") if rule.get("resources") != ["resourcequotas"]]
+    lacking = [rule for rule in rbac.rules("every run") if rule.get("resources") != ["resourcequotas"]]
 
     status, printed = suite("doctor", user=cluster.user("lesser", lacking))
 

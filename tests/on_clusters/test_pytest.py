@@ -9,7 +9,7 @@ import pytest
 
 from action_steps import run_action
 from dra_conformance.base.paths import cache_root, data_root
-from dra_conformance.reports.stored import load_report
+from dra_conformance.report.stored import load_report
 
 SUITE_TEST = "e2e/test_claims.py::test_device_of_a_named_claim_reaches_the_container"
 OWN_TESTS = """

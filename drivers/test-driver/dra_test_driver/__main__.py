@@ -7,8 +7,8 @@ import signal
 import threading
 from pathlib import Path
 
+from dra_test_driver.agent import Agent
 from dra_test_driver.control import control_server
-from dra_test_driver.hub import Hub
 from dra_test_driver.inspector import Inspector
 from dra_test_driver.kube import Kube
 from dra_test_driver.plugin import Places
@@ -26,12 +26,12 @@ def main() -> None:
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
     places = Places(arguments.kubelet_dir, arguments.cdi_dir)
-    hub = Hub(arguments.run, places, Kube())
-    hub.sweep()
-    server = control_server([hub, Inspector(places)], arguments.port)
+    agent = Agent(arguments.run, places, Kube())
+    agent.sweep()
+    server = control_server([agent, Inspector(places)], arguments.port)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     told_to_stop.wait()
-    hub.sweep()
+    agent.sweep()
     os._exit(0)  # Without waiting for gRPC's worker threads.
 
 

@@ -65,15 +65,15 @@ class Controller:
             self._put("podschedulingcontexts", context | {"status": {"resourceClaims": [*(answers | mine).values()]}})
 
     def _allocate(self, claim: Json, node: str, claims: dict[str, Json], reserve_for: Json | None) -> None:
-        wishes, free = self._wishes(claim), iter(self._free(node, claims))
+        claim_spec, free = self._wishes(claim), iter(self._free(node, claims))
         devices = {
             "results": [
                 {"request": request["name"], "driver": self.driver, "pool": node, "device": next(free)}
-                for request in wishes["requests"]
+                for request in claim_spec["requests"]
                 for _ in range(request.get("count", 1))
             ],
             "config": [{"source": "FromClass", **entry} for entry in self._class_config(claim)]
-            + [{"source": "FromClaim", **entry} for entry in wishes.get("config", [])],
+            + [{"source": "FromClaim", **entry} for entry in claim_spec.get("config", [])],
         }
         on_node = {
             "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]

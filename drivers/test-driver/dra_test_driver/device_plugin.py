@@ -17,8 +17,8 @@ def serve_device_plugin(socket: Path, resource: str, ids: list[str]) -> wire.Lis
     def list_devices(_: Json, context: grpc.ServicerContext) -> Iterator[Json]:
         return wire.only_message({"devices": [{"id": each, "health": "Healthy"} for each in ids]}, context)
 
-    def allocate(wishes: Json, context: grpc.ServicerContext) -> Json:
-        return {"containers": [{"variables": {"PLUGIN_DEVICES": " ".join(c["ids"])}} for c in wishes["containers"]]}
+    def allocate(claim_spec: Json, context: grpc.ServicerContext) -> Json:
+        return {"containers": [{"variables": {"PLUGIN_DEVICES": " ".join(c["ids"])}} for c in claim_spec["containers"]]}
 
     registration: dict[str, wire.Handler] = {"GetInfo": introduce, "NotifyRegistrationStatus": _nothing}
     plugin: dict[str, wire.Handler] = {

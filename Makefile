@@ -11,7 +11,7 @@
 # make policies [ARGS="-k some"]                           run on a cluster that has policies and other tenants
 # make portability [ARGS="quick"]                          on a throw-away machine: take the ordinary user's path
 # make bench [ARGS="lane driver explore ..."]              measure time, processor and memory
-# make lint                                                ruff and mypy
+# make lint                                                ruff, mypy and import-linter
 # make docs                                                write the generated pages and the schema anew
 # make record REPORTS="folder ..."                         put runs on record, and write the pages anew
 # make hindcast [KUBERNETES=1.34.3] [ARGS="..."]           run a lane with all that we know of that minor hidden
@@ -49,7 +49,7 @@ explore: $(INSTALLED)
 	@exec $(BIN)/dra-conformance explore $(VERSION_ARGUMENT) $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 tests --ignore=tests/on_clusters $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal tests --ignore=tests/on_clusters $(ARGS)
 
 # A run that fails still leaves its report, and the table says so.
 teeth: $(INSTALLED)
@@ -85,6 +85,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=drivers/test-driver $(BIN)/lint-imports --no-cache
 
 docs: $(INSTALLED)
 	$(BIN)/dra-conformance list --markdown > docs/catalogue.md

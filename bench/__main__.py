@@ -15,14 +15,15 @@ from bench.meter import Meter
 from dra_conformance import cli
 from dra_conformance.base.errors import Exit, HarnessError, UsageError, unknown
 from dra_conformance.base.paths import data_root
+from dra_conformance.cli import isolated
+from dra_conformance.cluster.addon import Addon
 from dra_conformance.cluster.kind.host import Host
 from dra_conformance.cluster.kind.provider import KindProvider
 from dra_conformance.cluster.provider import Stopwatch
 from dra_conformance.config.lanes import load_lane
-from dra_conformance.config.options import Options, add_build_options
+from dra_conformance.config.options import BUILD, UPGRADE, Options, add_options
 from dra_conformance.config.plan import plan
-from dra_conformance.plugin import suite
-from dra_conformance.plugin.run import Run
+from dra_conformance.plugin.invocation import Invocation
 from dra_conformance.report.artifacts import Artifacts
 from dra_conformance.report.formats.coverage import OF_THE_E2E_SUITE
 from dra_conformance.report.formats.markdown import table
@@ -43,11 +44,11 @@ def lane(options: Options) -> Iterator[str]:
 
 def upstream(options: Options) -> Iterator[str]:
     """The behaviours of upstream's default specs, on three nodes"""
-    tests = [test for test in suite.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
+    tests = [test for test in isolated.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
     three_nodes = load_lane(_THREE_NODES)
     (cluster,) = three_nodes.file.clusters
     paths = [str(data_root() / test.id) for test in tests if test.belongs_on(cluster, three_nodes)]
-    return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", choice=suite.Choice(paths)))
+    return _by_stage(replace(options, lane=_THREE_NODES, artifacts=_ARTIFACTS / "upstream", tests=paths))
 
 
 def kept(options: Options) -> Iterator[str]:
@@ -71,9 +72,9 @@ def kept(options: Options) -> Iterator[str]:
 def growth(options: Options) -> Iterator[str]:
     """One test with ten times the pods and claims"""
     target = KindProvider(
-        options, file := load_lane(_THREE_NODES), Host(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), None
+        options, file := load_lane(_THREE_NODES), Host(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), Addon()
     )
-    (cluster,) = plan(file, target.subject, [])
+    (cluster,) = plan(file, target.build, [])
     with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
         if not live:
             raise HarnessError("; ".join(record.mismatches))
@@ -110,7 +111,8 @@ def explore(options: Options) -> Iterator[str]:
 
 def _by_stage(options: Options) -> Iterator[str]:
     with Meter().running() as meter, redirect_stdout(sys.stderr):
-        report = (run := Run(options)).execute()
+        run = Invocation(options)
+        report = isolated.run(run)
     if EXIT_STATUS[report.verdict]:
         raise HarnessError(f"the verdict is {report.verdict}, so the times say nothing")
     stages: dict[str, list[tuple[float, float]]] = {}
@@ -121,7 +123,7 @@ def _by_stage(options: Options) -> Iterator[str]:
         seconds, (cpu_seconds, peak) = sum(ended - began for began, ended in spans), meter.during(spans)
         rows.append((name, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak / _MB:.0f}"))
     yield from table(("Stage", "Seconds", "CPU seconds", "Peak, MB"), rows)
-    ran = sum(bool(test.seconds) for test in report.tests)
+    ran = sum(test.state == "ran" for test in report.tests)
     yield f"\n{ran} tests ran. The largest driver pod had {meter.driver_bytes / _MB:.0f} MB."
     yield "CPU seconds by program: " + ", ".join(f"{name} {cpu}" for name, cpu in meter.by_program().most_common(9))
 
@@ -130,7 +132,7 @@ def main() -> int:
     benchmarks = {each.__name__: each for each in (lane, upstream, kept, growth, driver, explore)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     parser.add_argument("names", metavar="NAME", nargs="*", help=f"any of {', '.join(benchmarks)} (default: all)")
-    add_build_options(parser.add_argument)
+    add_options(parser.add_argument, *BUILD, *UPGRADE)
     arguments = parser.parse_args()
     if strange := [name for name in arguments.names if name not in benchmarks]:
         parser.error(unknown("benchmark", strange[0], benchmarks))

@@ -2,7 +2,8 @@ import hypothesis
 import pytest
 
 from dra_conformance import cli
-from dra_conformance.plugin import suite
+from dra_conformance.base import waits
+from dra_conformance.cli import isolated as front
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -10,7 +11,7 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def catalogue():
-    return suite.catalogue()
+    return front.catalogue()
 
 
 @pytest.fixture(autouse=True)
@@ -20,14 +21,17 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv("DRA_CONFORMANCE_CACHE", str(tmp_path / "cache"))
     for name in ("ARTIFACTS", "GITHUB_STEP_SUMMARY", "PYTEST_ADDOPTS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("DRA_CONFORMANCE_STRETCH", "1")  # A run sets it for its whole process.
+    monkeypatch.setattr(waits, "_stretch", 1)  # A run sets it for its whole process.
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
 def command(capsys, monkeypatch, catalogue):
     """Runs the command line, and gives its exit status and all that it printed."""
-    monkeypatch.setattr(suite, "catalogue", lambda: catalogue)
+    collect = front.catalogue
+    monkeypatch.setattr(
+        front, "catalogue", lambda lanes=(): collect(lanes) if any(each.folders for each in lanes) else catalogue
+    )
 
     def run(*words):
         try:

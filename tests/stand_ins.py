@@ -9,15 +9,14 @@ from pathlib import Path
 import pytest
 
 from dra_conformance.base import masking
-from dra_conformance.driver import secrets
 
 EXEC = "client.authentication.k8s.io/v1"
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_secret_yet(monkeypatch):
-    for module, name in ((masking, "_forms"), (masking, "_names"), (secrets, "noted")):
-        monkeypatch.setattr(module, name, set())
+    for name in ("_forms", "_names"):
+        monkeypatch.setattr(masking, name, set())
 
 
 @contextmanager

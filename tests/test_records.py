@@ -6,11 +6,11 @@ import pytest
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.base.paths import data_root
-from dra_conformance.config import records
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import lane_names, load_lane
 from dra_conformance.config.version import Version
 from dra_conformance.plugin import suite
+from dra_conformance.report import records
 from dra_conformance.report.formats import recorded_pages
 from dra_conformance.report.model import Program
 from dra_conformance.report.outcome import Findings, decide

@@ -56,7 +56,7 @@ def test_one_bad_reading_breaks_a_rule_that_must_hold_throughout():
 
 
 def test_one_factor_stretches_every_deadline(monkeypatch):
-    monkeypatch.setenv(waits.STRETCH_VARIABLE, "2.5")
+    waits.stretch_deadlines(2.5)
 
     with pytest.raises(NotInTime, match="within 25 s"):
         until("three", readings(1), equals=3, deadline=10)

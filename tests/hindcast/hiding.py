@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from dra_conformance.config import apis, gates, known_bugs, records, version, wording
+from dra_conformance.config import apis, gates, known_bugs, version, wording
 from dra_conformance.config.declaration import Declaration
 from dra_conformance.config.lanes import LaneFile
 from dra_conformance.config.version import Minors, Version
+from dra_conformance.report import records
 
 NEVER = 999
 

@@ -44,7 +44,7 @@ class Agent:
             "drivers": sorted(self._plugins),
         }
 
-    def pace(self, seconds: float) -> float:
+    def slowdown(self, seconds: float) -> float:
         return self._slowdown.slowdown(seconds)
 
     def try_server(self) -> str:
@@ -134,11 +134,14 @@ class Agent:
             if plugin.devices.prepared():
                 plugin.start()
 
-    def history(self, driver: str) -> Json:
-        plugin = self._plugins[driver]
-        prepared = plugin.devices.prepared()
-        in_use = [uid for uid in prepared if plugin.devices.in_use(uid)]
-        return {"calls": plugin.calls.history(), "prepared": prepared, "in_use": in_use}
+    def calls(self, driver: str) -> list[Json]:
+        return self._plugins[driver].calls.history()
+
+    def prepared(self, driver: str) -> list[str]:
+        return self._plugins[driver].devices.prepared()
+
+    def in_use(self, driver: str) -> list[str]:
+        return list(filter(self._plugins[driver].devices.in_use, self.prepared(driver)))
 
     def pod_resources(self, method: str, request: Json, namespace: str) -> Json:
         return self._pod_resources.read(method, request, namespace)

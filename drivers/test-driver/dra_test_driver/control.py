@@ -1,4 +1,4 @@
-"""The control API: POST /<operation> with JSON arguments.
+"""The control API: POST /<operation> with its `args` and `kwargs` as JSON.
 
 It listens on the pod's own loopback, which only the Kubernetes API's port forwarding can reach.
 """
@@ -21,12 +21,14 @@ def control_server(targets: list[object], port: int) -> Server:
         disable_nagle_algorithm = True
 
         def do_POST(self) -> None:
-            name, body = self.path[1:], self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            name = self.path[1:]
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             target = next((each for each in targets if hasattr(each, name)), None)
             if name.startswith("_") or not target:
                 return self._reply(404, f"no operation {name!r}")
             try:
-                result = getattr(target, name)(**json.loads(body))
+                call = json.loads(body)
+                result = getattr(target, name)(*call["args"], **call["kwargs"])
             except Exception as error:
                 return self._reply(500, repr(error))
             return self._reply(200, result)

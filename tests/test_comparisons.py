@@ -1,4 +1,4 @@
-from dra_conformance.plugin.comparisons import pytest_assertrepr_compare
+from dra_conformance.plugin.judging import pytest_assertrepr_compare
 from dra_conformance.testing.names import Among, Names
 
 RESERVED = Among({"1"}, "the reservations", Names({"1": "pod `first`", "2": "pod `second`"}))

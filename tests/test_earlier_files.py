@@ -21,8 +21,8 @@ from dra_conformance.cluster.existing.provider import ExistingProvider
 from dra_conformance.cluster.kind import registry
 from dra_conformance.cluster.kind.cluster import KindCluster
 from dra_conformance.cluster.kind.engine import Engine
+from dra_conformance.cluster.kind.host import Host
 from dra_conformance.explore.story import Fault, Step
-from dra_conformance.plugin import run as runner
 from dra_conformance.report.artifacts import Artifacts
 from dra_conformance.report.formats import text
 from dra_conformance.report.rounds import merge
@@ -160,7 +160,7 @@ def test_no_earlier_pass_stands_while_kind_is_prepared(command, good, monkeypatc
         seen.append((passes_in("out"), load_report(Path("out")).verdict))
         raise HarnessError("no engine")
 
-    monkeypatch.setattr(runner.Host, "__init__", look)
+    monkeypatch.setattr(Host, "__init__", look)
 
     assert (command("run", "--artifacts=out")[0], seen) == (3, [([], "inconclusive")])
 
@@ -369,7 +369,7 @@ def explored(command, monkeypatch):
             return SimpleNamespace(run=play, seconds=1)
 
         subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions, told={})
-        target = SimpleNamespace(subject=subject, check=lambda _: None, open=start, exact=lambda options: options)
+        target = SimpleNamespace(build=subject, check=lambda _: None, open=start, exact=lambda options: options)
         monkeypatch.setattr(explore, "Host", lambda: None)
         monkeypatch.setattr(explore, "KindProvider", lambda *_: target)
         monkeypatch.setattr(explore, "Exploration", exploration)

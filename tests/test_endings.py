@@ -8,12 +8,11 @@ import pytest
 from pydantic import ValidationError
 
 from dra_conformance.base import waits
-from dra_conformance.base.errors import HarnessError, NothingToJudge
+from dra_conformance.base.errors import DriverAbsent, HarnessError, NothingToJudge
 from dra_conformance.checks.latency import Latency
 from dra_conformance.config.known_bugs import KnownBug
-from dra_conformance.driver.testing.driver import DriverAbsent
 from dra_conformance.kube.api import ApiError
-from dra_conformance.plugin.exceptions import Circumstances, DriverIsBroken, note
+from dra_conformance.plugin.exceptions import Circumstances, note
 from dra_conformance.report.model import Report
 from dra_conformance.report.outcome import Findings, decide, result_of
 from dra_conformance.report.verdict import verdict_of
@@ -23,7 +22,7 @@ NORMAL, STARVED = Latency(0.05, 3), Latency(0.05, 80)
 
 
 def result(body, latency=NORMAL, test=None, **circumstances):
-    findings, usual = Findings(), {"on_kind": True, "may_be_given": lambda key: key == "labels"}
+    findings, usual = Findings(), {"has_tenants": False, "may_be_given": lambda key: key == "labels"}
     try:
         body()
     except (Exception, pytest.fail.Exception, pytest.skip.Exception) as ending:
@@ -56,7 +55,7 @@ FAILED, OURS, THEIRS = ("failed", "kubernetes"), ("error", "suite"), ("error", "
 CLAIM = 'resourceclaims.resource.k8s.io "c" is forbidden: '
 
 
-@pytest.mark.parametrize("on_kind", [True, False])
+@pytest.mark.parametrize("has_tenants", [True, False])
 @pytest.mark.parametrize(
     ("body", "ending"),
     [
@@ -87,12 +86,11 @@ CLAIM = 'resourceclaims.resource.k8s.io "c" is forbidden: '
         (raising(HarnessError("ours")), OURS),
         (raising(NothingToJudge("no CDI id")), ("not-applicable", None)),
         (lambda: pytest.skip("not today"), ("skipped", None)),
-        (raising(DriverIsBroken("one claim must work first", "cluster")), ("skipped", "cluster")),
         (raising(DriverAbsent("it has no pod")), ("error", "driver")),
     ],
 )
-def test_each_ending_has_one_owner(body, ending, on_kind):
-    found = result(body, on_kind=on_kind)
+def test_each_ending_has_one_owner(body, ending, has_tenants):
+    found = result(body, has_tenants=has_tenants)
 
     assert (found.outcome, found.owner) == ending
 
@@ -104,7 +102,7 @@ def test_a_missing_field_is_named():
 def test_a_pod_that_is_forbidden_in_unknown_words_is_a_failure_only_where_there_is_no_policy():
     refused = answer(403, 'pods "p" is forbidden: not on this platform')
 
-    assert [result(refused, on_kind=on_kind).outcome for on_kind in (True, False)] == ["failed", "error"]
+    assert [result(refused, has_tenants=each).outcome for each in (False, True)] == ["failed", "error"]
 
 
 def test_a_webhook_on_kind_is_that_of_the_driver_under_test():

@@ -156,7 +156,7 @@ def stage_with(*statuses, restarted=()):
     stage = Context.__new__(Context)
     stage.specs, stage.namespace, stage.injected = [planned("default", "1.34.3", [])[0].spec], "ns", {"p": {"proxy"}}
     stage.history = History(pods=[Revision("pod p", "1", [], {}, each) for each in statuses], restarted=list(restarted))
-    stage.info = SimpleNamespace(kind=None, driver_config=None, placement=SimpleNamespace(nodes=[]))
+    stage.info = SimpleNamespace(has_tenants=True, addon=None, placement=SimpleNamespace(nodes=[]))
     stage.api, stage.reworded = SimpleNamespace(items=lambda *_, **__: []), []
     return stage
 
@@ -213,7 +213,7 @@ def test_the_preflight_tries_out_each_kind_that_the_lane_makes(catalogue, versio
     placement = pods.Placement("image", ["node"])
     facts = {"run": "r1", "spec": spec, "resource_api_version": spec.resource_api_version(), "placement": placement}
 
-    Preflight(SimpleNamespace(api=lambda: api, agent_pods={}, kind=None, **facts)).dry_run(default.required)
+    Preflight(default.required).dry_run(SimpleNamespace(api=lambda: api, agent_pods={}, has_tenants=True, **facts))
 
     assert [kind for kind, dry_run in sent if not dry_run] == ["Namespace", "ServiceAccount"]
     rare = {kind for test in default.required for kind in test.creates}

@@ -7,10 +7,13 @@ import pytest
 
 from dra_conformance.base.masking import masked
 from dra_conformance.checks.history import History, TimelineEvent
+from dra_conformance.cluster.info import ClusterInfo
 from dra_conformance.driver import logs
 from dra_conformance.driver.config import DriverConfig
+from dra_conformance.driver.installed import InstalledDriver
 from dra_conformance.kube.api import Api
 from dra_conformance.kube.builders.objects import RUN_LABEL
+from dra_conformance.kube.builders.pods import Placement
 from dra_conformance.testing.timeline import timeline
 from stand_ins import answering, kubeconfig, nothing_is_secret_yet  # noqa: F401
 
@@ -84,9 +87,7 @@ def test_a_cluster_of_our_own_gives_the_whole_log(cluster):
 
 def test_a_timeline_and_a_drivers_error_name_no_tenant(cluster, tmp_path):
     config = DriverConfig.model_validate({"name": "a.test", "pods": {"namespace": "gpus", "selector": "a=b"}})
-    info = SimpleNamespace(
-        kind=None, driver_config=config.hand_over(tmp_path), placement=SimpleNamespace(nodes=["node-1"])
-    )
+    info = ClusterInfo("run", cluster[0], None, None, "v1", Placement("image", ["node-1"]), {}, InstalledDriver(config))
     refusal = "claim-0: gpu-0 is held by payments/trainer-7 (uid-of-ledger)"
     own = {
         "id": OWN,

@@ -3,10 +3,11 @@ import pytest
 from dra_conformance.base.errors import LaneDoesNotApply
 from dra_conformance.cluster import probe
 from dra_conformance.config.declaration import VersionNeed
-from dra_conformance.config.options import Options, Shard
+from dra_conformance.config.option_types import Shard
+from dra_conformance.config.options import Options
+from dra_conformance.config.plan import BuildUnderTest, left_out
 from dra_conformance.config.upgrade_steps import steps_of
 from dra_conformance.config.version import COMPONENTS, Minors, Version
-from dra_conformance.plugin import selection
 from samples import declaration, planned
 
 
@@ -89,21 +90,26 @@ def test_an_existing_cluster_is_not_asked_for_what_needs_kind():
     assert [why for _, why in each.not_applicable] == ["needs kind, because it restarts a component"]
 
 
+def skipped(plans, options, on_kind):
+    selected = {each.spec.name: [test.id for test in each.required] for each in plans}
+    return left_out(plans, selected, options, BuildUnderTest({}, on_kind=on_kind))
+
+
 def test_a_hazardous_test_needs_the_flag_on_an_existing_cluster_only():
     plans = planned("disruptive", "1.34.3", [declaration(area="pools", labels=["hazardous"])])
 
-    assert selection.left_out(plans, None, Options(), on_kind=True) == {}
-    assert selection.left_out(plans, None, Options(allow_hazardous=True), on_kind=False) == {}
-    assert "--allow-hazardous" in str(selection.left_out(plans, None, Options(), on_kind=False))
+    assert skipped(plans, Options(), on_kind=True) == {}
+    assert skipped(plans, Options(allow_hazardous=True), on_kind=False) == {}
+    assert "--allow-hazardous" in str(skipped(plans, Options(), on_kind=False))
 
 
 def test_shards_share_out_every_test_once(catalogue):
     plans = planned("skew", "1.34.3", catalogue)
     everything = [(each.spec.name, test.id) for each in plans for test in each.required]
 
-    left_out = [selection.left_out(plans, None, Options(shard=Shard(n, 3)), on_kind=True) for n in (1, 2, 3)]
+    shares = [skipped(plans, Options(shard=Shard(n, 3)), on_kind=True) for n in (1, 2, 3)]
 
-    assert {sum(key not in each for each in left_out) for key in everything} == {1}
+    assert {sum(key not in each for each in shares) for key in everything} == {1}
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.base.paths import data_root
+from dra_conformance.cli import isolated
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import lane_names, load_lane
 from dra_conformance.config.version import Version
-from dra_conformance.plugin import suite
 from dra_conformance.report import records
 from dra_conformance.report.formats import recorded_pages
 from dra_conformance.report.model import Program
@@ -90,7 +90,7 @@ def test_a_test_of_a_users_is_never_provisional(tmp_path):
     (tmp_path / "mine/test_mine.py").write_text("def test_mine(ns): assert ns")
     (tmp_path / "lane.toml").write_text('[[clusters]]\ntests = ["mine"]')
 
-    (test,) = suite.further_tests(load_lane(str(tmp_path / "lane.toml")))
+    test = isolated.catalogue([load_lane(str(tmp_path / "lane.toml"))])[-1]
 
     assert (test.provisional, bool(test.digest)) == (False, True)
 

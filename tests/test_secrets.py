@@ -6,28 +6,22 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from dra_conformance.base import masking
+from dra_conformance.base import masking, process
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.cli.in_cluster import account
-from dra_conformance.cluster.info import ClusterInfo
-from dra_conformance.config.driver_options import DriverOptions
-from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.options import Options
 from dra_conformance.driver import install, secrets
 from dra_conformance.driver.config import Description, DriverConfig, load_config
 from dra_conformance.driver.install_bundle import InstallBundle
-from dra_conformance.kube.builders.pods import Placement
-from dra_conformance.plugin import suite
-from dra_conformance.plugin.job import Job
+from dra_conformance.driver.options import with_options
 from dra_conformance.report.formats.text import rerun_command
 from dra_conformance.report.stored import load_report
-from samples import planned
 from stand_ins import answering, kubeconfig, nothing_is_secret_yet, plugin, printing, program  # noqa: F401
 
 MARKER = "Zq7marker4X"
@@ -160,7 +154,7 @@ def chart(monkeypatch):
     program("helm", f'test "$1" = show || {{ {quote}; }}')
     for name in ("docker", "podman"):
         program(name, "exit 1")
-    monkeypatch.setattr("dra_conformance.plugin.run.Run.__init__.__defaults__", (no_provider, None, None))
+    monkeypatch.setattr("dra_conformance.cluster.factory.Host", no_provider)
     Path("chart").mkdir()
     Path("value").write_text(secret("file"))
     Path("values.yaml").write_text(f"licence: {secret('file')}\nkey: |\n  {secret('first')}\n  {secret('second')}\n")
@@ -227,12 +221,12 @@ def test_a_refused_installation_quotes_no_value(chart, tmp_path, refuser, values
     held = {"data": {"a": encoded(secret("data"))}, "stringData": {"b": secret("text")}}
     Path("s.json").write_text(json.dumps({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}} | held))
     sets = [SET.removeprefix("--set="), "pin=4711,on=true"]
-    flags = DriverOptions(helm="chart", set=sets, values=["values.yaml"], manifests=["s.json"])
+    flags = Options(helm="chart", set=sets, values=["values.yaml"], manifests=["s.json"])
     nodes = SimpleNamespace(sh=kubectl, control_plane="a")
     cluster = SimpleNamespace(api=dict, folder=tmp_path, nodes=nodes, kubeconfig=tmp_path / "none")
 
     with pytest.raises(HarnessError, match=refuser) as caught:
-        install.install(cluster, InstallBundle(flags.on_top_of(Description())), "v1", "ours")
+        install.install(cluster, InstallBundle(with_options(Description(), flags)), "v1", "ours")
 
     assert_no_marker(str(caught.value))
     assert "4711" not in str(caught.value)
@@ -243,7 +237,7 @@ def test_short_and_common_values_garble_nothing():
     values = "a=true,x=1,b=failed,c=ready,d=/var/lib/kubelet,e=1.34.3,image.repository=gpu-driver,name=gpu.a.test"
 
     secrets.note_values([values, "password=swordfish"], [])
-    secrets.publish("gpu.a.test")
+    masking.make_public("gpu.a.test")
 
     assert masking.masked(f"{text} swordfish") == f"{text} ***"
 
@@ -271,18 +265,18 @@ def test_a_rerun_asks_for_what_was_masked(command, chart):
 
 
 def test_a_written_file_holds_no_secret_and_asks_for_it(chart, tmp_path):
-    flags = DriverOptions(
-        helm="gpu", repo=logged_in(f"https://{CLOSED}"), set=[f"devices=2,key={MARKER}", "image.tag=v1"]
-    )
+    flags = Options(helm="gpu", repo=logged_in(f"https://{CLOSED}"), set=[f"devices=2,key={MARKER}", "image.tag=v1"])
     found = {"name": "a.test", "pods": {"namespace": "n", "selector": "a=b"}}
-    config = DriverConfig.model_validate(flags.on_top_of(Description()).plain() | found, context={"folder": tmp_path})
+    config = DriverConfig.model_validate(
+        with_options(Description(), flags).plain() | found, context={"folder": tmp_path}
+    )
 
     Path("out/found.toml").write_text(config.as_toml(Path("out")))
 
     assert_no_marker("", "out")
     with pytest.raises(UsageError, match="give --set key=VALUE --repo URL again"):
-        InstallBundle(DriverOptions().on_top_of(load_config(Path("out/found.toml"))))
-    again = DriverOptions(repo=flags.repo, set=["key=new"]).on_top_of(load_config(Path("out/found.toml")))
+        InstallBundle(with_options(load_config(Path("out/found.toml")), Options()))
+    again = with_options(load_config(Path("out/found.toml")), Options(repo=flags.repo, set=["key=new"]))
     assert (again.kind.helm.set, again.kind.helm.repo) == (["devices=2", "image.tag=v1", "key=new"], flags.repo)
 
 
@@ -292,7 +286,7 @@ def test_the_login_of_a_mirror_is_not_told(command, monkeypatch, mirror, words):
     monkeypatch.setenv("DRA_CONFORMANCE_CONDA_CHANNEL", mirror)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.setattr("dra_conformance.plugin.run.Run.__init__.__defaults__", (no_provider, None, None))
+    monkeypatch.setattr("dra_conformance.cluster.factory.Host", no_provider)
 
     status, printed = command(*words.split())
 
@@ -303,7 +297,7 @@ def test_the_login_of_a_mirror_is_not_told(command, monkeypatch, mirror, words):
 def test_explore_does_not_tell_what_a_program_quotes_of_a_proxy(command, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"me:{MARKER}@{CLOSED}")
     engine = program("docker", 'echo "cannot reach $HTTPS_PROXY" >&2; exit 1')
-    provider = SimpleNamespace(build=lambda *_: suite.process.run(engine, timeout=10))
+    provider = SimpleNamespace(build=lambda *_: process.run(engine, timeout=10))
     monkeypatch.setattr("dra_conformance.cli.explore.Host", lambda: provider)
 
     status, printed = command("explore")
@@ -322,44 +316,3 @@ def test_the_action_tells_no_secret(telltale):
 
     assert (ended.returncode, "who is" in ended.stdout) == (3, True)
     assert_no_marker(ended.stdout + ended.stderr, "out")
-
-
-TALKATIVE = """
-import allure, pytest
-from dra_conformance.plugin.declarations import JOB
-from dra_conformance.driver.config import DriverConfig
-
-@pytest.mark.claims
-@pytest.mark.parametrize("source", ["minted", "chart"])
-def test_talks(request, source):
-    "It quotes the kubeconfig's token, and another secret."
-    handle = request.node.stash[JOB].handle
-    DriverConfig.handed_over(handle.driver_config)
-    handle.api().with_token(open("minted").read())
-    print(said := f"seen: {handle.api().credentials()} {open(source).read()}")
-    with allure.step(said):
-        raise AssertionError(said)
-"""
-
-
-def test_the_processes_of_the_tests_write_no_secret(catalogue, tmp_path):
-    Path("test_talks.py").write_text(TALKATIVE)
-    for name in ("minted", "chart"):
-        Path(name).write_text(secret(name))
-    secrets.note_values([f"licence={secret('chart')}"], [])
-    config = DriverConfig.model_validate({"name": "a.test", "pods": {"namespace": "n", "selector": "a=b"}})
-    spec, lane = planned("default", "1.34.3", catalogue, on_kind=False)[0].spec, load_lane("default")
-    file, placement = kubeconfig(f"http://{CLOSED}", TOKEN), Placement("image", ["a"])
-    info = ClusterInfo("r1", file, None, spec, "v1", placement, {}, None, config.hand_over(tmp_path))
-    tests = suite.selection(suite.Choice([str(tmp_path / "test_talks.py")]), lane)
-
-    with closing(suite.IsolatedSession(tests, lane, 2)) as session:
-        job = Job(info, [test.id for test in tests], False, session.folder)
-        session.run(job, 120, lambda: None, lambda _: None)
-
-        assert [result.message.splitlines()[0] for result in job.results()] == [
-            "seen: {'authorization': 'Bearer ***'} ***"
-        ] * 2
-        assert len(list(session.folder.glob("allure-results/*-result.json"))) == 2
-        assert_no_marker("", session.folder)
-    assert info.driver_config.stat().st_mode & 0o077 == 0

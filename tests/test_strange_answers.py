@@ -48,7 +48,7 @@ def test_no_request_takes_it_for_an_object_or_for_its_absence_and_no_test_fails(
     for request in (api.find, api.items, api.delete, lambda p: api.create(p, {}), lambda p: Watch(api, p)):
         with pytest.raises(NotKubernetes) as caught:
             request(PODS)
-        note(findings := Findings(), caught.value, Circumstances(Path(__file__), on_kind=False))
+        note(findings := Findings(), caught.value, Circumstances(Path(__file__), has_tenants=True))
 
         assert (len(findings.errors), findings.failures, findings.owner) == (1, [], "cluster")
 

@@ -2,26 +2,28 @@ import gzip
 import json
 import shutil
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tomli_w
 
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.checks.history import TimelineEvent
 from dra_conformance.cluster.images.archives import Image, Layer, write_images
-from dra_conformance.config.driver_options import DriverOptions
 from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.options import Options
 from dra_conformance.driver import extension, inference, logs, manifests, tools
 from dra_conformance.driver.cdi import Specs, is_well_formed
 from dra_conformance.driver.config import Description, DriverConfig, example, load_config
 from dra_conformance.driver.images import Archive, in_full
 from dra_conformance.driver.install_bundle import InstallBundle
+from dra_conformance.driver.options import with_options
 from dra_conformance.driver.testing import requests
 from dra_conformance.driver.testing.releases import with_image
-from dra_conformance.plugin import selection
 from dra_conformance.report.formats.page import page
 from dra_conformance.report.model import DriverRecord, Report, Result
 from dra_conformance.testing import timeline
@@ -194,9 +196,9 @@ def test_a_chart_is_fetched_from_a_repository(tmp_path, monkeypatch):
     tools.helm("repo", "index", "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site")) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        flags = DriverOptions(helm="gpu", repo=f"http://127.0.0.1:{server.server_port}", chart_version="1.0.0")
+        flags = Options(helm="gpu", repo=f"http://127.0.0.1:{server.server_port}", chart_version="1.0.0")
         try:
-            bundle = InstallBundle(flags.on_top_of(Description()))
+            bundle = InstallBundle(with_options(Description(), flags))
         finally:
             server.shutdown()
 
@@ -205,7 +207,7 @@ def test_a_chart_is_fetched_from_a_repository(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("chart", ["oci://registry.example/charts/gpu", "https://example.com/gpu.tgz", "added/gpu"])
 def test_a_reference_to_a_chart_is_left_to_helm(chart):
-    assert DriverOptions(helm=chart).on_top_of(Description()).kind.helm.chart == chart
+    assert with_options(Description(), Options(helm=chart)).kind.helm.chart == chart
 
 
 def test_the_file_that_is_written_reads_the_same(tmp_path):
@@ -218,20 +220,22 @@ def test_the_file_that_is_written_reads_the_same(tmp_path):
     Path("out/driver.toml").write_text(config.as_toml(Path("out")), encoding="utf-8")
 
     assert load_config(Path("out/driver.toml")).plain() == config.plain()
-    assert DriverConfig.handed_over(config.hand_over(tmp_path)) == config
 
 
 def test_the_shipped_lane_gets_the_gates_of_what_it_checks_and_the_drivers_come_last():
     write(**{"a.yaml": SETTINGS, "mine.toml": '[[clusters]]\nareas = ["driver"]\n'})
     kind = {"manifests": ["a.yaml"], "nodes": 3, "gates": {"DRADeviceTaints": False, "SidecarContainers": True}}
-    described = Description.model_validate({"kind": kind}, context={"folder": Path()})
+    Path("driver.toml").write_text(tomli_w.dumps({"kind": kind}))
+    options = Options(config=Path("driver.toml"))
 
-    (shipped,) = extension.fitted(load_lane("driver"), described, on_kind=True).file.clusters
-    (mine,) = extension.fitted(load_lane("mine.toml"), described, on_kind=True).file.clusters
+    (shipped,) = extension.DriverExtension(options, load_lane("driver")).lane.file.clusters
+    (mine,) = extension.DriverExtension(options, load_lane("mine.toml")).lane.file.clusters
 
     assert (shipped.gates["DRAConsumableCapacity"], shipped.gates["DRADeviceTaints"], shipped.nodes) == (True, False, 3)
     assert (mine.gates, mine.other_gates) == ({"DRADeviceTaints": False}, {"SidecarContainers": True})
-    assert extension.fitted(load_lane("driver"), described, on_kind=False) == load_lane("driver")
+    assert extension.DriverExtension(replace(options, kubeconfig=Path()), load_lane("driver")).lane == load_lane(
+        "driver"
+    )
 
 
 def device_class(name, driver):
@@ -325,7 +329,8 @@ def test_the_page_shows_the_driver_its_images_and_its_features():
 def test_one_claim_is_proved_first_in_any_order(catalogue):
     checks = [test for test in catalogue if test.area == "driver"]
 
-    assert {selection.in_order(checks, seed, 1)[0].id for seed in (None, 1, 2)} == {selection.FIRST_CHECK}
+    driver = extension.DriverExtension(Options(), load_lane("driver"))
+    assert driver.in_order(checks[::-1])[0].id == extension.FIRST_CHECK
     for gate, name in extension.OFFERS.values():
         assert [test.gates[gate] for test in checks if test.id.endswith(f"::test_{name}")] == [True]
 

@@ -2,11 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_conformance.base import store
 from dra_conformance.cluster.images import conda
 from dra_conformance.config import apis, published
 from dra_conformance.config.known_bugs import known_bugs
-from dra_conformance.config.options import Options
 from dra_conformance.config.version import COMPONENTS, Minors, Version
 from dra_conformance.config.wording import Words
 from samples import planned
@@ -91,10 +89,3 @@ def test_the_older_end_of_an_upgrade_supplies_the_kubelet_that_is_one_behind():
     kubelets = [str(each.spec.versions["kubelet"]) for each in planned("skew", "1.36.2", [], older=older)]
 
     assert kubelets == ["v1.35.6", "v1.34.3", "v1.33.4"]
-
-
-@pytest.mark.parametrize(("text", "or_later"), [("1.34", True), ("1.34.3", False)])
-def test_a_bare_minor_stays_open_on_its_way_from_pytest_to_the_runner(tmp_path, text, or_later):
-    store.save(tmp_path / "options.json", Options(kubernetes=published.resolve(text)))
-
-    assert store.load(tmp_path / "options.json", Options).kubernetes.or_later == or_later

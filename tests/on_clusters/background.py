@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,7 +11,6 @@ from dra_conformance.base import store
 from dra_conformance.base.paths import cache_root
 from dra_conformance.base.waits import Deadline, until
 from dra_conformance.cluster.kind.registry import Record
-from dra_conformance.plugin.job import JOB_VARIABLE, RUNNER_VARIABLE
 from dra_conformance.report.stored import load_report
 
 PROGRAM = Path(sys.executable).with_name("dra-conformance")
@@ -22,7 +20,8 @@ class BackgroundRun:
     def __init__(self, log, artifacts, arguments, command="run"):
         self._log, self.artifacts, self.cluster = log, artifacts, None
         with log.open("w") as file:
-            words = [PROGRAM, command, f"--artifacts={artifacts}", *arguments]
+            self._flag = f"--artifacts={artifacts}"
+            words = [PROGRAM, command, self._flag, *arguments]
             self.process = subprocess.Popen(words, stdout=file, stderr=subprocess.STDOUT)
 
     @property
@@ -59,7 +58,9 @@ class BackgroundRun:
             print(self.output)
 
     def test_processes(self):
-        return [process for process, _ in self._started()]
+        """A worker is a copy of the run's own process, and so has its command line."""
+        found = psutil.process_iter(["cmdline"])
+        return [each for each in found if each.pid != self.process.pid and self._flag in (each.info["cmdline"] or [])]
 
     def leftovers(self):
         found = [f"process {process.pid}" for process in self.test_processes()]
@@ -68,12 +69,3 @@ class BackgroundRun:
             found += [name for words in listings for name in cluster.engine.run(*words).split() if cluster.name in name]
             found += [str(cluster.folder)] * cluster.folder.exists()
         return found
-
-    def job_folders(self):
-        return {Path(environment[JOB_VARIABLE]).parent for _, environment in self._started()}
-
-    def _started(self):
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if (environment := process.environ()).get(RUNNER_VARIABLE) == str(self.process.pid):
-                    yield process, environment

@@ -13,7 +13,7 @@ import pytest
 from dra_conformance.cluster.images.archives import Image, Layer, write_images
 from dra_conformance.cluster.images.driver_image import image_archive
 from dra_conformance.driver.config import example, load_config
-from dra_conformance.plugin.selection import FIRST_CHECK
+from dra_conformance.driver.extension import FIRST_CHECK
 from dra_conformance.report.stored import load_report
 
 # The defect, the check, and what the check must say.

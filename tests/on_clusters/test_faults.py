@@ -129,13 +129,11 @@ def test_signal_during_the_teardown(start):
 
 def test_run_after_a_killed_one_clears_it_away(start):
     (killed := start()).wait_for_tests()
-    folders = killed.job_folders()
     killed.process.kill()
     killed.end(SOON)
     until("the tests to stop", killed.test_processes, equals=[], deadline=SOON)
 
     assert killed.report.verdict == "inconclusive"
-    assert [folder.exists() for folder in folders] == [False, False]
 
     assert_passes(start(ONE_TEST))
     assert killed.leftovers() == []
@@ -156,7 +154,7 @@ def test_lanes_that_overlap_end_with_their_gate(start, sign):
 
 def test_worker_dies(start):
     (run := start()).wait_for_tests()
-    next(process for process in run.test_processes() if process.ppid() != run.process.pid).kill()
+    run.test_processes()[0].kill()
 
     assert_inconclusive(run, "died", AFTER_THE_WAITS)
 

@@ -14,8 +14,8 @@ from dra_conformance.base.waits import until
 from dra_conformance.cluster import rbac
 from dra_conformance.cluster.images.driver_image import image_name
 from dra_conformance.driver.config import example
+from dra_conformance.driver.extension import FIRST_CHECK
 from dra_conformance.kube.builders.objects import RUN_LABEL, new
-from dra_conformance.plugin.selection import FIRST_CHECK
 from dra_conformance.report.stored import load_report
 from on_clusters.background import PROGRAM
 from on_clusters.shared_cluster import GATE_OFF, TENANT, shared_cluster

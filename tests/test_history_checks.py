@@ -152,4 +152,4 @@ def test_a_claim_may_be_allocated_again_and_again_only_for_new_pods(pods, restle
 def test_a_crash_shows_its_panic_and_no_slow_machine_explains_it():
     judgement = invariants.judge(history(*LIFE, restarted=["the kubelet"], panics={"the kubelet": "panic: nil map"}))
 
-    assert (judgement.broken, judgement.late) == (["the kubelet restarted by itself\npanic: nil map"], [])
+    assert (judgement.broken, judgement.timeouts) == (["the kubelet restarted by itself\npanic: nil map"], [])

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dra_conformance.checks.oracle.claims import Claim
+from dra_conformance.checks.oracle.claims import ResourceClaim
 from dra_conformance.checks.oracle.inventory import Inventory
 from dra_conformance.checks.oracle.records import omissions
 from dra_conformance.checks.oracle.search import assignment, passed_over
@@ -57,7 +57,7 @@ def claim(*requests, got=None, name="new", **more):
     ]
     spec = {"devices": {"requests": [{"name": f"r{n}", **each} for n, each in enumerate(asked)], **more}}
     results = [result(each) if isinstance(each, str) else each for each in got or []]
-    return Claim(name, spec, None if got is None else {"devices": {"results": results}, "nodeSelector": ON_N})
+    return ResourceClaim(name, spec, None if got is None else {"devices": {"results": results}, "nodeSelector": ON_N})
 
 
 def result(device, request="r0", taking=None, **more):
@@ -189,7 +189,7 @@ def questions(steps):
     classes = {body["metadata"]["name"]: body["spec"] for body in published if body["kind"] == "DeviceClass"}
     for step in steps:
         for body in step.arguments["manifests"] if step.verb == "ask" else []:
-            yield Claim("new", body["spec"]), slices, classes
+            yield ResourceClaim("new", body["spec"]), slices, classes
 
 
 @settings(deadline=None, suppress_health_check=list(HealthCheck))
@@ -203,10 +203,10 @@ def test_both_halves_agree_and_the_order_of_devices_does_not_matter(steps, rando
         assert (assignment([asked], [], Inventory.of(shuffled[::-1], classes), ["node-a"]) is None) == (picks is None)
         if picks:
             results = [
-                dict(zip(("driver", "pool", "device"), pick.device.id, strict=True), request=pick.need.name)
+                dict(zip(("driver", "pool", "device"), pick.device.id, strict=True), request=pick.request.name)
                 | ({} if pick.share is None else {"shareID": "x"})
                 | {"consumedCapacity": {name: str(amount) for name, amount in (pick.share or {}).items()}}
                 for pick in picks
             ]
-            met = Claim("new", asked.spec, {"devices": {"results": results}, "nodeName": "node-a"})
+            met = ResourceClaim("new", asked.spec, {"devices": {"results": results}, "nodeName": "node-a"})
             assert violations(met, [], inventory, "node-a") == []

@@ -32,7 +32,8 @@ def passing_report(lane, catalogue, version="v1.34.3", on_kind=True, told=None):
         tests += [result_of(test, each.spec.name, "passed") for test in each.required]
         tests += [result_of(test, each.spec.name, "not-applicable", why) for test, why in each.not_applicable]
     for test in tests:
-        test.lane, test.seconds = load_lane(lane).name, 1.0
+        test.lane = load_lane(lane).name
+        test.state = "ran" if test.outcome == "passed" else "not-run"
     programs = {name: Program(version=version, sha256="0" * 64) for name in COMPONENTS}
     return Report(
         verdict="pass",
@@ -50,7 +51,9 @@ def with_outcome(report, outcome, position=0, **fields):
     """A copy in which one test that passed has another outcome."""
     copy = report.model_copy(deep=True)
     test = [test for test in copy.tests if test.outcome == "passed"][position]
-    for name, value in {"outcome": outcome, **fields}.items():
+    broke_a_rule = outcome in ("failed", "waived", "known-bug", "warning") and fields.get("advisory") != "new wording"
+    failures = [fields["message"]] if broke_a_rule and "message" in fields else []
+    for name, value in {"outcome": outcome, "failures": failures, **fields}.items():
         setattr(test, name, value)
     copy.verdict = verdict_of(copy)
     return copy

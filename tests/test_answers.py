@@ -36,7 +36,7 @@ def told(request):
 
 def result(outcome="passed", **fields):
     return Result(
-        **{"id": f"test_{outcome}", "cluster": "main", "area": "claims", "seconds": 1} | fields, outcome=outcome
+        **{"id": f"test_{outcome}", "cluster": "main", "area": "claims", "state": "ran"} | fields, outcome=outcome
     )
 
 

@@ -71,8 +71,9 @@ def test_the_older_end_of_a_report_cannot_make_the_upgrade_inapplicable(judge, c
     "edit",
     [
         {"known_bug": "https://example.test/1"},
-        {"message": "something else"},
-        {"message": "a device is listed with another device's CDI ids\n\nand more"},
+        {"failures": ["something else"]},
+        {"failures": ["a device is listed with another device's CDI ids", "and more"]},
+        {"failures": []},
     ],
 )
 def test_a_known_bug_is_judged_by_todays_list(judge, good, edit):
@@ -103,6 +104,12 @@ def test_a_bug_of_another_version_or_a_warning_excuses_nothing(judge, good):
 
     assert judge(with_outcome(good, "known-bug", position, known_bug=link, message=message))[0] == 1
     assert judge(with_outcome(good, "warning"))[0] == 1
+
+
+def test_a_pass_that_lists_a_failure_is_damage(judge, good):
+    status, printed = judge(with_outcome(good, "passed", failures=["it broke"]))
+
+    assert (status, "is damaged" in printed) == (1, True)
 
 
 def test_a_baseline_of_a_renamed_lane_is_compared_or_refused(judge, good, catalogue, tmp_path):

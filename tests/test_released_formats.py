@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from dra_conformance.config.lanes import load_lane
+from dra_conformance.config.renames import current_id
 from dra_conformance.driver.config import load_config
 from dra_conformance.report.stored import load_report
 from dra_conformance.report.waivers import load_waivers
@@ -24,7 +25,11 @@ def within(old, new):
 
 @pytest.mark.parametrize("name", ["report-1.json", "report-1-rounds.json"])
 def test_report(name):
-    assert within(json.loads((RELEASED / name).read_text()), json.loads(load_report(RELEASED / name).model_dump_json()))
+    opened = json.loads(load_report(RELEASED / name).model_dump_json())
+    for test in opened["tests"]:
+        test["id"] = test["former_id"] or test["id"]
+
+    assert within(json.loads((RELEASED / name).read_text()), opened)
 
 
 def test_lane_file():
@@ -37,7 +42,8 @@ def test_lane_file():
 def test_waiver_file(catalogue):
     lines = load_waivers(RELEASED / "waivers-1.toml", [test.id for test in catalogue], ["default"])
 
-    assert [line.model_dump() for line in lines] == tomllib.loads((RELEASED / "waivers-1.toml").read_text())["waivers"]
+    stored = tomllib.loads((RELEASED / "waivers-1.toml").read_text())["waivers"]
+    assert [line.model_dump() for line in lines] == [each | {"test": current_id(each["test"])} for each in stored]
 
 
 def test_driver_file():

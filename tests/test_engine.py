@@ -106,7 +106,7 @@ def test_a_step_that_fails_ends_the_upgrade_and_is_a_problem_of_the_run():
     run("run", TRAVELLERS, lane="upgrade", FAILING_STEP="2")
 
     assert "step 3" not in log()
-    assert load_report(Path("out")).problems [0] == "step 2 of the trip failed: the kubelet stays down"
+    assert load_report(Path("out")).problems[0] == "step 2 of the trip failed: the kubelet stays down"
 
 
 def test_a_worker_that_dies_ends_the_run_and_what_had_failed_stands():

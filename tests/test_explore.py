@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given
 
 from dra_conformance import cli
-from dra_conformance.checks.oracle.claims import Claim
+from dra_conformance.checks.oracle.claims import ResourceClaim
 from dra_conformance.explore import findings, summary
 from dra_conformance.explore.allocation import worlds
 from dra_conformance.explore.allocation.features import Question
@@ -92,8 +92,8 @@ def test_eviction_of_a_later_pod_that_tolerates_the_taint_is_the_known_bug():
 
 @pytest.mark.parametrize(("held", "bugs"), [({"slots": "4"}, ["admin-access-needs-capacity"]), ({}, [])])
 def test_refused_admin_access_is_known_by_the_capacity_held_though_nothing_is_shareable_any_more(held, bugs):
-    admin = Claim("admin", {"devices": {"requests": [{"name": "one", "exactly": {"adminAccess": True}}]}})
-    holder = Claim("holder", {}, {"devices": {"results": [{"consumedCapacity": held}]}})
+    admin = ResourceClaim("admin", {"devices": {"requests": [{"name": "one", "exactly": {"adminAccess": True}}]}})
+    holder = ResourceClaim("holder", {}, {"devices": {"results": [{"consumedCapacity": held}]}})
     refusal = fault(*Question([admin], [holder], [], {}, []).traits())
 
     assert [sign.bug for sign in known_signs(alpha_spec("1.34.3")) if sign.fits(refusal)] == bugs

@@ -54,7 +54,7 @@ def test_the_gate_takes_what_is_provisional_from_the_records_and_not_from_a_repo
         return [command("gate", "--lanes=default", *words)[0] for words in cases]
 
     assert statuses() == [1, 1, 1]
-    monkeypatch.setattr(suite, "catalogue", lambda: [replace(test, provisional=True) for test in catalogue])
+    monkeypatch.setattr(isolated, "catalogue", lambda lanes=(): [replace(test, provisional=True) for test in catalogue])
     assert statuses() == [0, 0, 1]
 
 

@@ -1,7 +1,11 @@
+import itertools
 import json
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -9,6 +13,7 @@ import yaml
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.cluster import node_agent, probe
 from dra_conformance.cluster.existing import access, heartbeat, node_choice
+from dra_conformance.cluster.existing.shard_lock import ShardLock
 from dra_conformance.kube.builders.objects import RUN_LABEL
 from dra_conformance.kube.builders.pods import Placement
 from samples import planned
@@ -111,14 +116,68 @@ def test_with_no_usable_node_the_reasons_are_given():
         node_choice.survey(Lists([node("a", [{"key": "gpu", "effect": "NoSchedule"}])]), None, [])
 
 
-def test_only_a_run_whose_heartbeat_stands_still_is_dead():
-    def beats(**counts):
-        annotated = {run: {"dra-conformance/heartbeat": count} if count else {} for run, count in counts.items()}
-        return [{"metadata": {"labels": {RUN_LABEL: run}, "annotations": annotated[run]}} for run in counts]
+class Leases:
+    """The namespaces of some runs, and their Leases."""
 
-    api = Lists(beats(dead="7", live="7", starting=None, ending="3"), beats(dead="7", live="8", starting="0", new="0"))
+    def __init__(self, *runs):
+        self.runs, self.stored = set(runs), {}
 
-    assert heartbeat.dead_runs(api, silence=0.01) == ["dead"]
+    def items(self, path, **query):
+        return [{"metadata": {"labels": {RUN_LABEL: run}}} for run in self.runs.copy()]
+
+    def find(self, path):
+        return self.stored.get(path)
+
+    def patch(self, path, body, how="merge"):
+        old = self.stored.get(path, {"metadata": {}})
+        self.stored[path] = old | body | {"metadata": old["metadata"] | body["metadata"]}
+
+
+def test_only_a_run_whose_lease_is_not_renewed_is_dead(monkeypatch):
+    api = Leases("dead", "killed-early", "live", "starting", "ending")
+    for run in ("dead", "live", "ending"):
+        heartbeat.renew(api, run)
+
+    def meanwhile(seconds):
+        api.runs = (api.runs - {"ending"}) | {"new"}
+        for run in ("live", "starting"):
+            heartbeat.renew(api, run)
+
+    monkeypatch.setattr(heartbeat, "time", SimpleNamespace(sleep=meanwhile, monotonic=itertools.count().__next__))
+
+    assert heartbeat.dead_runs(api, silence=3) == ["dead", "killed-early"]
+
+
+def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
+    api, at_work, company = Leases(*"123"), set(), []
+
+    def shard(run):
+        heartbeat.renew(api, run)
+        lock = ShardLock(api, run)
+        for mode in ("shared", "exclusive"):
+            lock.take(mode)
+            at_work.add(run)
+            time.sleep(0.1 * int(run))
+            company.extend([at_work - {run}] if mode == "exclusive" else [])
+            at_work.remove(run)
+        api.runs.remove(run)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(shard, "123"))
+
+    assert company == [set()] * 3
+
+
+def test_a_dead_shard_holds_nobody_up_for_long():
+    api = Leases("dead", "live")
+    for run in api.runs:
+        heartbeat.renew(api, run)
+    ShardLock(api, "dead").take("exclusive")
+    began = time.monotonic()
+
+    ShardLock(api, "live", silence=1.5).take("shared")
+
+    assert 1.5 < time.monotonic() - began < 20
 
 
 def test_all_that_is_deployed_has_the_runs_label_and_paths_stay_text():

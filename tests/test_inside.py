@@ -2,8 +2,6 @@ import json
 import random
 import tarfile
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -17,9 +15,7 @@ from dra_conformance.cli import fetch
 from dra_conformance.cli.in_cluster import account, result_configmaps, sonobuoy, waiting
 from dra_conformance.cli.in_cluster.pod import PodConfig
 from dra_conformance.cluster import node_agent, rbac
-from dra_conformance.cluster.existing.shard_lock import ShardLock
 from dra_conformance.config.lanes import load_lane
-from dra_conformance.kube.builders.objects import RUN_LABEL
 from dra_conformance.kube.builders.pods import Placement
 from dra_conformance.report.artifacts import Artifacts
 from dra_conformance.report.formats.junit import junit
@@ -67,14 +63,14 @@ def test_shards_run_at_once_share_the_workers_and_are_never_tried_again(printed)
     assert pod_of(bodies)["containers"][0]["args"][-2:] == ["--shards=3", "-n4"]
 
 
-def test_its_rights_have_no_wildcard_and_reach_no_secret_and_no_stranger(printed):
+def test_its_rbac_rules_have_no_wildcard_and_reach_no_secret_and_no_stranger(printed):
     rbac = granted(printed()["ClusterRole"]["rules"])
 
     assert not {word for right in rbac for word in right} & {"*", "secrets", "escalate", "bind", "impersonate"}
     assert {verb for _, resource, verb in rbac if resource == "nodes"} == {"get", "list"}
 
 
-def test_it_holds_the_rights_that_it_gives_the_test_driver():
+def test_it_holds_the_rules_that_it_gives_the_test_driver():
     bodies = node_agent.manifests("r1", Placement("image", ["n"]), node_agent.NodePaths(), classic=True, inspects=False)
 
     assert (
@@ -344,43 +340,3 @@ def test_sonobuoy_hears_of_progress(catalogue, monkeypatch):
 
     ((path, update),) = heard
     assert (path, update["completed"], update["total"], update["failures"]) == ("/progress", 2, 7, [tests[0].id])
-
-
-class Namespaces:
-    def __init__(self):
-        self.labels = {}
-
-    def patch(self, path, body):
-        run = path.rpartition("-")[2]
-        self.labels[run] = body["metadata"]["labels"] | {RUN_LABEL: run}
-
-    def items(self, *_, **__):
-        return [{"metadata": {"labels": labels}} for labels in list(self.labels.values())]
-
-
-def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
-    api, at_work, company = Namespaces(), set(), []
-
-    def shard(run):
-        turns = ShardLock(api, run)
-        for manner in ("beside", "alone"):
-            turns.take(manner)
-            at_work.add(run)
-            time.sleep(0.1 * int(run))
-            company.extend([at_work - {run}] if manner == "alone" else [])
-            at_work.remove(run)
-        del api.labels[run]
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(shard, "123"))
-
-    assert company == [set()] * 3
-
-
-def test_a_dead_shard_holds_nobody_up_for_long():
-    ShardLock(api := Namespaces(), "dead").take("alone")
-    began = time.monotonic()
-
-    ShardLock(api, "live", silence=1.5).take("alone")
-
-    assert 1.5 < time.monotonic() - began < 20

@@ -19,6 +19,7 @@ from dra_conformance.cluster.images.cache import cached, sha256_of
 from dra_conformance.cluster.kind import registry
 from dra_conformance.cluster.kind.cluster import KindCluster
 from dra_conformance.cluster.kind.engine import Engine
+from dra_conformance.driver import tools
 
 
 def elf(machine=0x3E, rest=b""):
@@ -105,6 +106,24 @@ def test_an_image_archive_names_its_layers_by_digest(tmp_path):
         assert archive.extractfile(entry["Layers"][0]).read() == (tmp_path / "layer.tar").read_bytes()
     assert config["rootfs"]["diff_ids"] == [f"sha256:{sha256_of(tmp_path / 'layer.tar')}"]
     assert (config["architecture"], entry["RepoTags"]) == ("arm64", ["localhost/a:1"])
+
+
+def test_a_copied_file_keeps_the_time_that_its_bytecode_names(tmp_path):
+    member = tarfile.TarInfo("os.py")
+    member.mtime = 1234.5
+    with Layer(tmp_path / "layer.tar") as layer:
+        layer.member("usr/os.py", member, io.BytesIO())
+
+    with tarfile.open(tmp_path / "layer.tar") as layer:
+        assert [(each.name, each.mtime) for each in layer] == [("usr", 0), ("usr/os.py", 1234)]
+
+
+def test_a_tool_with_no_pin_for_this_platform_must_be_installed(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda _: None)
+    monkeypatch.setattr(conda, "host_subdir", lambda: "osx-arm64")
+
+    with pytest.raises(HarnessError, match="helm is not on the PATH; install it"):
+        tools.helm("version")
 
 
 def test_a_command_that_overruns_is_ended_and_its_output_kept():

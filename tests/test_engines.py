@@ -58,7 +58,7 @@ def engine(tmp_path, monkeypatch):
     return install
 
 
-def stock_image():
+def release_image():
     return host.Host().node_image(Build(published.DEFAULT))
 
 
@@ -86,7 +86,7 @@ def test_without_an_engine_the_fix_comes_once_and_before_any_download(command, e
 def test_podman_is_given_the_digest_without_the_tag(engine):
     calls = engine("podman", "echo amd64 2 v2")
 
-    name = stock_image().name
+    name = release_image().name
 
     assert name.startswith("kindest/node@sha256:")
     assert calls("pull") == [f"pull -- docker://{name}\n"]
@@ -95,14 +95,14 @@ def test_podman_is_given_the_digest_without_the_tag(engine):
 def test_a_pull_is_tried_again(engine):
     engine(faults=["TLS handshake timeout", "lookup x: no such host", "toomanyrequests: denied for now"])
 
-    assert not stock_image().assembled
+    assert not release_image().assembled
 
 
 def test_a_fault_that_may_pass_never_leads_to_another_image(engine):
     engine(faults=["received unexpected HTTP status: 503"] * 4)
 
     with pytest.raises(HarnessError, match=r"failed 4 times to pull kindest/node:v1\.34\.3: .*503"):
-        stock_image()
+        release_image()
 
 
 @pytest.mark.parametrize("faults", [["lookup x: no such host"] * 4, ["manifest unknown"]])
@@ -119,9 +119,9 @@ def test_a_mirror_serves_the_same_digest_and_is_never_given_up(engine, monkeypat
     engine(faults=["manifest unknown"])
 
     with pytest.raises(HarnessError, match="DRA_CONFORMANCE_NODE_IMAGES"):
-        stock_image()
+        release_image()
 
-    assert stock_image().name == published.official_image(published.DEFAULT, "mirror.test:5000/node")
+    assert release_image().name == published.official_image(published.DEFAULT, "mirror.test:5000/node")
 
 
 NO_REGISTRY = ["lookup x: no such host"] * 8

@@ -72,7 +72,7 @@ def test_a_control_plane_is_not_powered_off():
     "read",
     [
         lambda nodes: nodes.kubelet_lines("node", 0, ["word"]),
-        lambda nodes: nodes.last_words("node", "kubelet"),
+        lambda nodes: nodes.log_tail("node", "kubelet"),
         lambda nodes: nodes.panic("node", "kubelet", 0),
     ],
 )

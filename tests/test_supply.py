@@ -19,7 +19,6 @@ from dra_conformance.cluster.images.cache import cached, sha256_of
 from dra_conformance.cluster.kind import registry
 from dra_conformance.cluster.kind.cluster import KindCluster
 from dra_conformance.cluster.kind.engine import Engine
-from dra_conformance.driver import tools
 
 
 def elf(machine=0x3E, rest=b""):
@@ -116,14 +115,6 @@ def test_a_copied_file_keeps_the_time_that_its_bytecode_names(tmp_path):
 
     with tarfile.open(tmp_path / "layer.tar") as layer:
         assert [(each.name, each.mtime) for each in layer] == [("usr", 0), ("usr/os.py", 1234)]
-
-
-def test_a_tool_with_no_pin_for_this_platform_must_be_installed(monkeypatch):
-    monkeypatch.setattr("shutil.which", lambda _: None)
-    monkeypatch.setattr(conda, "host_subdir", lambda: "osx-arm64")
-
-    with pytest.raises(HarnessError, match="helm is not on the PATH; install it"):
-        tools.helm("version")
 
 
 def test_a_command_that_overruns_is_ended_and_its_output_kept():

@@ -1,15 +1,21 @@
 """Long idleness, and a random workload."""
 
+import os
+
 import pytest
 
-from dra_conformance.testing import PREPARE, Churn, Deadline, comes_true, throughout
+from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.explore import Soak
+from dra_conformance.testing import PREPARE, Cluster, Deadline, Driver, Drivers, Namespace, comes_true, throughout
 
 pytestmark = [pytest.mark.soak, pytest.mark.slow, pytest.mark.versions(since="1.31")]
+
+RACES = ("bystander-unprepares", "pod-joins-during-unprepare")
 
 
 @pytest.mark.alone
 @pytest.mark.known_bug("idle-connection-deadlock")
-def test_driver_is_called_again_after_half_an_hour_of_idleness(ns, driver):
+def test_driver_is_called_again_after_half_an_hour_of_idleness(ns: Namespace, driver: Driver) -> None:
     """A pod runs with a driver that the kubelet has had no reason to call for 31 minutes."""
     ns.run_pod("before", [ns.create_claim(driver.device_class, name="before")]).delete()
     calls = driver.calls()
@@ -30,13 +36,15 @@ def test_driver_is_called_again_after_half_an_hour_of_idleness(ns, driver):
 
 
 @pytest.mark.disruptive
-@pytest.mark.known_bug("bystander-unprepares", "pod-joins-during-unprepare", provoked=False)
-def test_random_workload_keeps_every_invariant(ns, drivers, cluster):
+@pytest.mark.known_bug(*RACES, provoked=False)
+def test_random_workload_keeps_every_invariant(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """Through 200 random starts, deletions, faults and restarts, pods get their devices and none is taken from them."""
-    churn = Churn(ns, drivers.start(devices=64), cluster)
+    seed = os.environ.get("DRA_CONFORMANCE_SEED") or "1"
+    soak = Soak(ns, drivers, cluster)
 
-    found = churn.play(200)
+    failures = [str(each) for each in soak.run_random(200, seed)]
 
-    assert churn.checked > 0
-    assert [each.what for each in found if not each.pattern] == [], f"no known bug explains this (seed {churn.seed})"
-    assert not found, f"{found[0].pattern}: {found[0].what} (seed {churn.seed})"
+    assert soak.counts["devices checked"] > 0
+    unexplained = [each for each in failures if not any(known_bugs()[name].predicts(each) for name in RACES)]
+    assert unexplained == [], f"no known bug explains this (seed {seed})"
+    assert not failures, f"{failures[0]} (seed {seed})"

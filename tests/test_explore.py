@@ -1,48 +1,73 @@
 import ast
+import itertools
 from random import Random
 
 import pytest
 import yaml
-from hypothesis import given
 
 from dra_conformance import cli
 from dra_conformance.checks.oracle.claims import Claim
+from dra_conformance.config.known_bugs import CaseFailure, Signature
+from dra_conformance.config.version import Version
 from dra_conformance.explore import findings, summary
-from dra_conformance.explore.allocation import worlds
-from dra_conformance.explore.allocation.features import Question
-from dra_conformance.explore.causes import Sign, known_signs
-from dra_conformance.explore.hunt import Hunt
-from dra_conformance.explore.ledger import Finding, Ledger
-from dra_conformance.explore.lifecycle import lives
-from dra_conformance.explore.story import Fault, Step
+from dra_conformance.explore.allocation.features import AllocationProblem
+from dra_conformance.explore.allocation.generator import allocation_cases
+from dra_conformance.explore.fuzzer import Fuzzer, shrink
+from dra_conformance.explore.lifecycle.generator import LifecycleModel, lifecycle_cases
+from dra_conformance.explore.scenario import V1, CaseStep
+from dra_conformance.explore.triage import Cause, Counterexample, Triage, known_causes
+from dra_conformance.kube.builders.counters import counter_slice, lay_out_counters
+from dra_conformance.kube.builders.model import DeviceSpec, Pool
 from samples import alpha_spec
 
 SPEC = alpha_spec("1.34.3")
-WORLDS, LIVES = worlds.genre(SPEC), lives.genre(SPEC)
-ADMIN = Sign(frozenset(["refusal"]), frozenset(["admin access"]), "admin-gets-one-device-twice")
+ADMIN = Cause(Signature(rules=["refusal"], labels=["admin access"]), "admin-gets-one-device-twice")
 
 
-def fault(*traits, rule="refusal", text="wrong"):
-    return Fault(rule, text, frozenset(traits))
+def failure(*labels, rule="refusal", text="wrong"):
+    return CaseFailure(rule, text, frozenset(labels))
 
 
-def hunt(ledger, *faulty):
-    """Against a scheduler that is wrong whenever one of these features is in play."""
-
-    def play(_, steps):
-        traits = WORLDS.foresee(steps)
-        return [fault(*traits)] if traits & set(faulty) else []
-
-    hunter, dice = Hunt(WORLDS, play, ledger, lambda _: False), Random(1)
-    for _ in range(3):
-        hunter.run(dice, 60)
-        for finding in ledger.findings:
-            ledger.conclude(finding, play("allocation", finding.steps))
-    return {each.name: each.fault.traits for each in ledger.findings}
+def bugs_of(found):
+    return [cause.bug for cause in known_causes(SPEC) if cause.signature.matches(found)]
 
 
-def test_each_cause_is_one_finding_shrunk_to_its_trait():
-    assert hunt(Ledger([], strict=False), "admin access", "taints") == {
+def fuzz(triage, *faulty):
+    """Explore a scheduler that is wrong whenever one of these features is in play."""
+    generator = allocation_cases(SPEC, Random(1))
+
+    def execute(_, steps):
+        labels = generator.labels_of(steps)
+        return [failure(*labels)] if labels & set(faulty) else []
+
+    Fuzzer(generator, execute, triage, lambda _: False).run(60)
+    for finding in triage.findings:
+        triage.conclude(finding, execute("allocation", finding.steps))
+    return {each.name: each.failure.labels for each in triage.findings}
+
+
+def test_shrinking_keeps_just_the_parts_that_the_failure_needs():
+    drawn = {"steps": [{"kind": "a", "x": 1}, {"kind": "b", "x": 2, "y": [3, 4]}, {"kind": "c"}], "z": True}
+
+    shrunk = shrink(drawn, lambda part: any(4 in step.get("y", []) for step in part["steps"]))
+
+    assert shrunk == {"steps": [{"kind": "b", "x": None, "y": [4]}], "z": None}
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"), [("1.34.3", [(1, True, True)]), ("1.35.0", [(2, False, True), (2, True, False)])]
+)
+def test_counters_are_with_their_devices_only_before_1_35(version, expected):
+    devices = V1.pool_slice("a", "driver", Pool("pool", slices=2), [DeviceSpec("dev")])
+    bodies = [counter_slice("b", devices, {"set": {"units": "1"}}), devices]
+
+    specs = [body["spec"] for body in lay_out_counters(bodies, Version.parse(version))]
+
+    assert [(s["pool"]["resourceSliceCount"], "devices" in s, "sharedCounters" in s) for s in specs] == expected
+
+
+def test_each_cause_is_one_finding_shrunk_to_its_label():
+    assert fuzz(Triage([], strict=False), "admin access", "taints") == {
         "refusal-admin-access": {"admin access"},
         "refusal-taints": {"taints"},
     }
@@ -50,85 +75,88 @@ def test_each_cause_is_one_finding_shrunk_to_its_trait():
 
 @pytest.mark.parametrize(("strict", "more"), [(False, set()), (True, {ADMIN.bug})])
 def test_known_bug_is_set_aside_unless_strict_and_hides_no_other(strict, more):
-    ledger = Ledger([ADMIN], strict=strict)
+    triage = Triage([ADMIN], strict=strict)
 
-    assert hunt(ledger, "admin access", "taints").keys() == {"refusal-taints"} | more
-    assert bool(ledger.set_aside) != strict
+    assert fuzz(triage, "admin access", "taints").keys() == {"refusal-taints"} | more
+    assert bool(triage.set_aside) != strict
 
 
-def test_sign_needs_its_rule_and_all_its_traits():
-    seen = [fault("admin access", "all"), fault("all"), fault("admin access", rule="count")]
+def test_signature_needs_its_rule_and_all_its_labels():
+    seen = [failure("admin access", "all"), failure("all"), failure("admin access", rule="count")]
 
-    assert list(map(ADMIN.fits, seen)) == [True, False, False]
+    assert list(map(ADMIN.signature.matches, seen)) == [True, False, False]
 
 
 def test_finding_that_did_not_come_again_hides_nothing():
-    ledger = Ledger([], strict=False)
-    ledger.settle("allocation", [], fault("all"))
-    assert not ledger.is_new(fault("all", "count"))
+    triage = Triage([], strict=False)
+    triage.end_shrinking("allocation", [], failure("all"))
+    assert not triage.is_new(failure("all", "count"))
 
-    ledger.conclude(ledger.findings[0], [])
+    triage.conclude(triage.findings[0], [])
 
-    assert ledger.is_new(fault("all", "count"))
-    assert summary.figures(ledger, 60)["findings"] == []
+    assert triage.is_new(failure("all", "count"))
+    assert summary.figures(triage, 60)["findings"] == []
 
 
 def test_known_bug_is_not_set_aside_where_it_is_fixed():
-    old, new = ({sign.bug for sign in known_signs(alpha_spec(version))} for version in ("1.34.3", "1.36.2"))
+    old, new = ({cause.bug for cause in known_causes(alpha_spec(version))} for version in ("1.34.3", "1.36.2"))
 
     assert "tolerated-taint-evicts" in old - new
 
 
 def test_eviction_of_a_later_pod_that_tolerates_the_taint_is_the_known_bug():
-    story = [("create", ["template"]), ("taint", []), ("create", ["tolerant"])]
-    steps = [Step(verb, {"pod": "a"} | ({"holds": holds} if holds else {})) for verb, holds in story]
+    steps = [
+        CaseStep("create", {"pod": "a", "holds": ["template"]}),
+        CaseStep("taint", {"pod": "a"}),
+        CaseStep("create", {"pod": "a", "holds": ["tolerant"]}),
+    ]
 
-    def causes(steps):
-        ended = fault(*lives.Model.of(steps).traits, rule="pods run")
-        return [sign.bug for sign in known_signs(alpha_spec("1.34.3")) if sign.fits(ended)]
-
-    assert (causes(steps), causes(steps[::2])) == (["tolerated-taint-evicts"], [])
+    assert bugs_of(failure(*LifecycleModel.of(steps).labels, rule="pods run")) == ["tolerated-taint-evicts"]
+    assert bugs_of(failure(*LifecycleModel.of(steps[::2]).labels, rule="pods run")) == []
 
 
 @pytest.mark.parametrize(("held", "bugs"), [({"slots": "4"}, ["admin-access-needs-capacity"]), ({}, [])])
 def test_refused_admin_access_is_known_by_the_capacity_held_though_nothing_is_shareable_any_more(held, bugs):
     admin = Claim("admin", {"devices": {"requests": [{"name": "one", "exactly": {"adminAccess": True}}]}})
     holder = Claim("holder", {}, {"devices": {"results": [{"consumedCapacity": held}]}})
-    refusal = fault(*Question([admin], [holder], [], {}, []).traits())
+    refusal = failure(*AllocationProblem([admin], [holder], [], {}, []).labels())
 
-    assert [sign.bug for sign in known_signs(alpha_spec("1.34.3")) if sign.fits(refusal)] == bugs
+    assert bugs_of(refusal) == bugs
 
 
-def test_error_of_the_harness_is_not_shrunk_as_a_fault():
-    played = []
+def test_error_of_the_harness_is_not_shrunk_as_a_failure():
+    executed = []
 
-    def play(_, steps):
-        played.append(steps)
+    def execute(_, steps):
+        executed.append(steps)
         raise OSError("no cluster")
 
     with pytest.raises(OSError, match="no cluster"):
-        Hunt(WORLDS, play, Ledger([], strict=True), lambda _: False).run(Random(1), 50)
-    assert len(played) == 1
+        Fuzzer(allocation_cases(SPEC, Random(1)), execute, Triage([], strict=True), lambda _: False).run(50)
+    assert len(executed) == 1
 
 
-@given(LIVES.plots.map(LIVES.tell))
-def test_every_step_of_a_lifecycle_makes_sense_where_it_stands(steps):
-    assert lives.Model.of(steps).steps == steps
+def test_every_step_of_a_lifecycle_makes_sense_where_it_stands():
+    generator = lifecycle_cases(SPEC, Random(1))
+    cases = [generator.steps_of(drawn) for drawn in itertools.islice(generator.inputs, 500)]
+
+    assert [LifecycleModel.of(steps).steps for steps in cases] == cases
+    assert len({step.method for steps in cases for step in steps}) == 8
 
 
 def test_finding_is_a_test_with_manifests_and_the_clusters_words_stay_text():
     body, hostile = {"kind": "ResourceClaim", "spec": {}}, '"""\n```\n@someone <b>'
-    steps = [Step("ask", {"manifests": [body, body], "apart": True}), Step("release", {"claim": "claim-0"})]
-    finding = Finding("allocation", steps, fault("all", text=hostile), ADMIN, "a-name")
+    steps = [CaseStep("ask", {"manifests": [body, body], "apart": True}), CaseStep("release", {"claim": "claim-0"})]
+    finding = Counterexample("allocation", steps, failure("all", text=hostile), ADMIN, "a-name")
 
     files = findings.files(finding, SPEC, ["--kubernetes=1.34.3"])
 
     (test,) = (node for node in ast.parse(files["test_a_name.py"]).body if isinstance(node, ast.FunctionDef))
     assert list(map(ast.unparse, test.body[1:])) == [
-        "story.ask(HERE / '1-ask.yaml', apart=True)",
-        "story.release(claim='claim-0')",
-        "story.finish()",
-        "assert story.broken('refusal') == []",
+        "scenario.ask(HERE / '1-ask.yaml', apart=True)",
+        "scenario.release(claim='claim-0')",
+        "scenario.finish()",
+        "assert scenario.broken('refusal') == []",
     ]
     assert list(yaml.safe_load_all(files["1-ask.yaml"])) == [body, body]
     assert f"````text\n{hostile}\n````" in files["report.md"]

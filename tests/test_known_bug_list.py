@@ -3,7 +3,7 @@
 import pytest
 
 from dra_conformance.config.gates import BASELINE, GATES
-from dra_conformance.config.known_bugs import known_bugs
+from dra_conformance.config.known_bugs import CaseFailure, known_bugs
 from dra_conformance.config.version import NEWEST_MINOR, Version
 
 FIXES = {
@@ -68,6 +68,15 @@ def test_a_bug_with_no_known_fix_is_in_later_minors(name):
 def test_a_fix_in_a_patch_is_in_a_later_minor_too():
     """Upstream fixes its main branch first, and then backports."""
     assert [name for name, bug in known_bugs().items() if bug.fixed and bug.fixed[-1].patch] == []
+
+
+def test_a_signature_excuses_only_its_own_kind_of_test():
+    bug = known_bugs()["admin-gets-one-device-twice"].model_copy(update={"failure": ["by hand"]})
+    generated = CaseFailure("exclusivity", "given\ntwice", frozenset(["admin access", "count"]))
+
+    assert CaseFailure.parse(str(generated)) == generated
+    assert [bug.predicts(each) for each in (str(generated), "by hand")] == [True, True]
+    assert [bug.predicts(each) for each in (generated.text, str(CaseFailure("refusal", "by hand")))] == [False, False]
 
 
 def test_each_bug_has_a_url_of_upstream():

@@ -22,7 +22,8 @@ from dra_conformance.cluster.kind import registry
 from dra_conformance.cluster.kind.cluster import KindCluster
 from dra_conformance.cluster.kind.engine import Engine
 from dra_conformance.cluster.kind.host import Host
-from dra_conformance.explore.story import Fault, Step
+from dra_conformance.config.known_bugs import CaseFailure
+from dra_conformance.explore.scenario import CaseStep
 from dra_conformance.report.artifacts import Artifacts
 from dra_conformance.report.formats import text
 from dra_conformance.report.rounds import merge
@@ -359,9 +360,10 @@ def explored(command, monkeypatch):
 
         def exploration(_, book, __, write):
             def play(_):
-                book.tally.update(["claims met", "pods"])
+                book.counts.update(["claims met", "pods"])
                 for labels in faults:
-                    book.settle("allocation", [Step("release", {})], fault := Fault("refusal", "no", frozenset(labels)))
+                    fault = CaseFailure("refusal", "no", frozenset(labels))
+                    book.end_shrinking("allocation", [CaseStep("release", {})], fault)
                     book.conclude(book.findings[-1], [fault])
                     write()
                     meanwhile()
@@ -373,7 +375,6 @@ def explored(command, monkeypatch):
         monkeypatch.setattr(explore, "Host", lambda: None)
         monkeypatch.setattr(explore, "KindProvider", lambda *_: target)
         monkeypatch.setattr(explore, "Exploration", exploration)
-        monkeypatch.setattr(explore, "set_hypothesis_home_dir", lambda _: None)
         return command("explore", "--artifacts=out")[0]
 
     return go

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dra_conformance.checks import invariants
 from dra_conformance.checks.history import PREPARE, UNPREPARE, Call, History, Holding, Observation, Revision
-from dra_conformance.explore.players import broken_by
+from dra_conformance.explore.executors import history_failures
 
 
 def call(at, method, uid, node="n", **result):
@@ -87,7 +87,7 @@ def test_loop_is_told_the_same_wherever_it_began_and_was_cut_off(start, length):
 
 @pytest.mark.parametrize(("traits", "blamed"), [({"delete"}, True), ({"delete", "force"}, False)])
 def test_explorer_does_not_blame_a_forced_deletion_for_freeing_a_device_early(traits, blamed):
-    assert bool(list(broken_by(BAD[invariants.no_device_is_prepared_for_two_claims], traits))) == blamed
+    assert bool(list(history_failures(BAD[invariants.no_device_is_prepared_for_two_claims], traits))) == blamed
 
 
 def test_a_good_history_is_good():

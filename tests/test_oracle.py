@@ -7,7 +7,7 @@ from dra_conformance.checks.oracle.inventory import Inventory
 from dra_conformance.checks.oracle.records import omissions
 from dra_conformance.checks.oracle.search import assignment, passed_over
 from dra_conformance.checks.oracle.validity import violations
-from dra_conformance.explore.allocation import manifests, worlds
+from dra_conformance.explore.allocation.generator import allocation_cases
 from samples import alpha_spec
 
 CLASSES = {"c": {"selectors": [{"cel": {"expression": 'device.driver == "d"'}}]}}
@@ -188,12 +188,17 @@ def questions(steps):
     slices = [body["spec"] for body in published if body["kind"] == "ResourceSlice"]
     classes = {body["metadata"]["name"]: body["spec"] for body in published if body["kind"] == "DeviceClass"}
     for step in steps:
-        for body in step.arguments["manifests"] if step.verb == "ask" else []:
+        for body in step.arguments["manifests"] if step.method == "ask" else []:
             yield ResourceClaim("new", body["spec"]), slices, classes
 
 
+def first_case(random):
+    generator = allocation_cases(alpha_spec("1.36.2"), random)
+    return next(filter(None, map(generator.steps_of, generator.inputs)))
+
+
 @settings(deadline=None, suppress_health_check=list(HealthCheck))
-@given(worlds.genre(alpha_spec("1.36.2")).plots.map(manifests.tell).filter(bool), st.randoms())
+@given(st.randoms(use_true_random=True).map(first_case), st.randoms())
 def test_both_halves_agree_and_the_order_of_devices_does_not_matter(steps, random):
     for asked, slices, classes in questions(steps):
         inventory = Inventory.of(slices, classes)

@@ -1,7 +1,7 @@
 import pytest
 
 from dra_conformance.checks.oracle.limits import breaches
-from dra_conformance.explore.edges import edits
+from dra_conformance.explore.boundaries import valid_objects
 from samples import alpha_spec
 
 
@@ -16,7 +16,7 @@ def shared(**policy):
 
 @pytest.mark.parametrize("version", ["1.33.4", "1.34.3", "1.36.2"])
 def test_objects_that_the_edges_start_from_are_valid(version):
-    assert [found for _, body in edits._valid_objects(alpha_spec(version)) for found in breaches(body)] == []
+    assert [found for body in valid_objects(alpha_spec(version)) for found in breaches(body)] == []
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from dra_conformance.cli import run
 from dra_conformance.cli.parser import Parser
+from dra_conformance.config.options import values_in
 
 
 @pytest.mark.parametrize(
@@ -48,4 +49,4 @@ def test_two_values_for_one_option_are_refused(command, monkeypatch, words):
 def test_the_same_value_a_list_and_a_later_manner_of_running_are_taken(words, name, value):
     run.add_arguments(parser := Parser())
 
-    assert getattr(parser.parse_intermixed_args(words.split()), name) == value
+    assert values_in(parser.parse_intermixed_args(words.split()))[name] == value

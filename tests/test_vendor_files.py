@@ -316,7 +316,7 @@ def test_a_long_log_keeps_its_trouble_and_what_names_the_test():
 
 def test_the_page_shows_the_driver_its_images_and_its_features():
     ended = {"shares_of_a_device_are_independent": "failed", "partitions_fit_their_counters": "not-applicable"}
-    tests = [Result(id=f"f::test_{n}", cluster="c", area="driver", outcome=o, seconds=1) for n, o in ended.items()]
+    tests = [Result(id=f"f::test_{n}", cluster="c", area="driver", outcome=o, state="ran") for n, o in ended.items()]
     found = DriverRecord(images={"<gpu>:1": "sha256:abc"}, features=extension.features(tests))
 
     shown = page(Report(verdict="fail", lane="driver", driver="a.test", tested_driver=found, tests=tests))

@@ -7,11 +7,13 @@ from dra_conformance.config import apis
 from dra_conformance.config.version import Version
 from dra_conformance.kube.builders import pods, resource_api
 from dra_conformance.kube.builders.model import Allocated, ClaimSpec, Config, Device, DeviceClass, DeviceSpec, Request
-from dra_conformance.testing import Template
+from dra_conformance.kube.builders.resource import allocated_config, node_memory_fields
+from dra_conformance.testing import INJECTED_FAULT, CounterConsumption, Pool, Template
+from dra_test_driver.plugin import INJECTED
 
 CLASS = DeviceClass("fast", "d.dra.test")
 CONFIG = [Config("d.dra.test", {"a": "b"}, ["main"])]
-WISHES = ClaimSpec([Request("main", CLASS, 2, ["true"])], CONFIG)
+CLAIM_SPEC = ClaimSpec([Request("main", CLASS, 2, ["true"])], CONFIG)
 NODE = {"metadata": {"name": "n", "uid": "u"}}
 RESULTS = [Allocated("main", Device("d.dra.test", "n", "dev-0"))]
 ENTRIES = [Template("gen"), pods.Entry("named", "resourceClaimName", "claim")]
@@ -26,8 +28,8 @@ def objects(version):
     api = resource_api(version)
     return {
         "DeviceClass": api.device_class(CLASS, [Config("d.dra.test", {"a": "b"})], ["true"], "ns")[-1],
-        "ResourceClaim": api.claim("c", WISHES)[-1] | {"status": api.allocation_status(RESULTS, "n")},
-        "ResourceClaimTemplate": api.template("t", WISHES)[-1],
+        "ResourceClaim": api.claim("c", CLAIM_SPEC)[-1] | {"status": api.allocation_status(RESULTS, "n")},
+        "ResourceClaimTemplate": api.template("t", CLAIM_SPEC)[-1],
         "ResourceSlice": api.slice("s", "d.dra.test", NODE, [DeviceSpec("dev-0", {"n": 1, "s": "x", "b": True})]),
     }
 
@@ -79,3 +81,37 @@ def test_a_class_always_selects_its_own_driver():
     selectors = resource_api("v1").device_class(CLASS, [], [], "ns")[-1]["spec"]["selectors"]
 
     assert selectors == [{"cel": {"expression": 'device.driver == "d.dra.test"'}}]
+
+
+@pytest.mark.parametrize(
+    ("minor", "keys"), [(34, [{"devices", "sharedCounters"}]), (35, [{"sharedCounters"}, {"devices"}])]
+)
+def test_counters_have_a_slice_of_their_own_from_1_35(minor, keys):
+    device = DeviceSpec("part", consumes=[CounterConsumption({"slots": "1"}, compatibility_groups=["a"])])
+
+    bodies = resource_api("v1").slices_with_counters(
+        "s", "d.dra.test", Pool("p", "n"), [device], {"shared": {"slots": "2"}}, minor
+    )
+
+    assert [body["spec"].keys() & {"devices", "sharedCounters"} for body in bodies] == keys
+    assert {body["spec"]["pool"]["resourceSliceCount"] for body in bodies} == {len(bodies)}
+    for body in bodies:
+        assert_fits("V1ResourceSlice", body)
+
+
+@pytest.mark.parametrize("for_each", [None, "banks"])
+def test_device_that_takes_node_memory_fits_the_model(for_each):
+    device = DeviceSpec("dev", fields=node_memory_fields(37, 1024, for_each))
+
+    assert_fits("V1ResourceSlice", resource_api("v1").pool_slice("s", "d.dra.test", Pool("p", "n"), [device]))
+
+
+def test_configuration_is_read_from_an_allocation_with_its_scope():
+    entries = [*CONFIG, Config("d.dra.test", {"for": "all"}, [])]
+    status = {"allocation": {"devices": {"config": [entry.body() for entry in entries]}}}
+
+    assert allocated_config(status) == entries
+
+
+def test_injected_fault_has_the_test_drivers_words():
+    assert INJECTED_FAULT == INJECTED

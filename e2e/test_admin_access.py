@@ -1,33 +1,47 @@
 """Access to devices that others may be using, for monitoring and management."""
 
+from collections.abc import Callable
+
 import pytest
 
-from dra_conformance.testing import ApiError, DeviceSpec
+from dra_conformance.testing import (
+    ApiError,
+    Cluster,
+    CounterConsumption,
+    DeviceSpec,
+    Drivers,
+    Namespace,
+    Request,
+    Scheduler,
+    Wording,
+)
 
 pytestmark = [pytest.mark.admin_access, pytest.mark.gates(DRAAdminAccess=True)]
 
 
 @pytest.mark.versions(since="1.33", of="control plane")
 @pytest.mark.upstream("U079")
-@pytest.mark.parametrize("create", ["create_claim", "create_template"], ids=["claim", "template"])
-def test_admin_access_needs_the_namespaces_consent(ns, drivers, create, words):
+@pytest.mark.parametrize("create", [Namespace.create_claim, Namespace.create_template], ids=["claim", "template"])
+def test_admin_access_needs_the_namespaces_consent(
+    ns: Namespace, drivers: Drivers, create: Callable[[Namespace, Request], object], words: Wording
+) -> None:
     """A request for it is refused until the namespace has the label, with exactly the value `true`."""
     request = drivers.offer(0).request(adminAccess=True)
 
     with pytest.raises(ApiError, check=words.saying(words.no_consent_to_admin_access)):
-        getattr(ns, create)(request)
+        create(ns, request)
     ns.allow_admin_access("True")
     with pytest.raises(ApiError, check=words.saying(words.no_consent_to_admin_access)):
-        getattr(ns, create)(request)
+        create(ns, request)
 
     ns.allow_admin_access()
-    getattr(ns, create)(request)
+    create(ns, request)
 
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U080")
 @pytest.mark.creates(kind="DaemonSet")
-def test_daemon_set_gets_every_device_even_if_taken(ns, drivers, cluster):
+def test_daemon_set_gets_every_device_even_if_taken(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """With admin access, each pod of a DaemonSet gets all the devices of its node, and their holders keep them."""
     driver = drivers.start(devices=2, nodes=cluster.nodes[:2])
     ordinary = ns.create_claim(driver.device_class)
@@ -42,7 +56,7 @@ def test_daemon_set_gets_every_device_even_if_taken(ns, drivers, cluster):
     assert user.devices_now() == ordinary.devices()
 
 
-def test_admin_access_leaves_the_device_free_for_others(ns, drivers, scheduler):
+def test_admin_access_leaves_the_device_free_for_others(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """A device that is allocated for admin access is marked so, and one ordinary claim still gets it, but not two."""
     driver = drivers.offer(1)
     ns.allow_admin_access()
@@ -56,7 +70,9 @@ def test_admin_access_leaves_the_device_free_for_others(ns, drivers, scheduler):
 
 
 @pytest.mark.known_bug("admin-gets-one-device-twice")
-def test_admin_request_for_two_gets_two_different_devices(ns, drivers, scheduler):
+def test_admin_request_for_two_gets_two_different_devices(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler
+) -> None:
     """A count means distinct devices, with admin access as without."""
     driver = drivers.offer(2)
     ns.allow_admin_access()
@@ -69,16 +85,15 @@ def test_admin_request_for_two_gets_two_different_devices(ns, drivers, scheduler
 
 @pytest.mark.gates(DRAPartitionableDevices=True)
 @pytest.mark.known_bug("admin-access-needs-counters")
-def test_admin_access_needs_nothing_of_a_counter(ns, drivers, scheduler):
+def test_admin_access_needs_nothing_of_a_counter(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """A partition whose holder has used up its counter is still allocated for admin access."""
     driver = drivers.offer(0)
-    draws = [{"counterSet": "shared", "counters": {"slots": {"value": "1"}}}]
-    driver.pools.publish([DeviceSpec("part", fields={"consumesCounters": draws})], counters={"slots": "1"})
+    driver.pools.publish([DeviceSpec("part", consumes=[CounterConsumption({"slots": "1"})])], counters={"slots": "1"})
     ns.allow_admin_access()
     scheduler.allocates(driver.request(adminAccess=True))
     holder = scheduler.allocates(driver.device_class)
 
-    admin, refusal = scheduler.answers(driver.request(adminAccess=True))
+    admin, refusal = scheduler.decides(driver.request(adminAccess=True))
 
     assert not refusal, f"admin access was refused once the counter was used up: {refusal}"
     assert admin.devices() == holder.devices()
@@ -86,21 +101,23 @@ def test_admin_access_needs_nothing_of_a_counter(ns, drivers, scheduler):
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("admin-access-needs-capacity")
-def test_admin_access_needs_nothing_of_a_capacity(ns, drivers, scheduler):
+def test_admin_access_needs_nothing_of_a_capacity(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """A shareable device whose holder has all of its capacity is still allocated for admin access."""
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity={"slots": "1"})])
     ns.allow_admin_access()
     scheduler.allocates(driver.request(adminAccess=True))
     holder = scheduler.allocates(driver.device_class)
 
-    admin, refusal = scheduler.answers(driver.request(adminAccess=True))
+    admin, refusal = scheduler.decides(driver.request(adminAccess=True))
 
     assert not refusal, f"admin access was refused once the capacity was used up: {refusal}"
     assert admin.devices() == holder.devices()
 
 
 @pytest.mark.known_bug("admin-claim-blocks-the-next")
-def test_admin_access_leaves_the_device_free_for_the_pods_next_claim(ns, drivers, scheduler):
+def test_admin_access_leaves_the_device_free_for_the_pods_next_claim(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler
+) -> None:
     """A pod that lists a claim for admin access and then an ordinary one gets the only device for both."""
     driver = drivers.offer(1)
     ns.allow_admin_access()

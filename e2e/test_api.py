@@ -1,35 +1,77 @@
-"""What the API server stores, defaults, limits and refuses."""
+"""What the API server stores, defaults, limits and refuses, down to values that are absent, huge or negative."""
 
 import re
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import pytest
 
-from dra_conformance.testing import ApiError, Constraint, DeviceClass, DeviceSpec, FirstAvailable, Pool, until
+from dra_conformance.testing import (
+    Api,
+    ApiError,
+    Cluster,
+    Constraint,
+    DeviceClass,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    FirstAvailable,
+    Json,
+    Namespace,
+    Objects,
+    Pool,
+    Request,
+    Wording,
+    until,
+)
 
 pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.31")]
 
 since_1_32 = pytest.mark.versions(since="1.32", of="control plane")
 has_alternatives = pytest.mark.gates(DRAPrioritizedList=True)
+with_sharing = pytest.mark.gates(DRAConsumableCapacity=True)
 has_taints = [pytest.mark.gates(DRADeviceTaints=True), pytest.mark.known_bug("tolerations-unlimited")]
 
+Marks = pytest.MarkDecorator | Sequence[pytest.MarkDecorator]
 TOO_LARGE = {"FieldValueTooMany", "FieldValueTooLong"}
 
 
-def case(name, *values, marks=()):
-    return pytest.param(*values, id=name, marks=marks)
+def case(name: str, make: Callable[[Objects], Json], *values: object, marks: Marks = ()) -> object:
+    return pytest.param(make, *values, id=name, marks=marks)
 
 
-def labelled(api, path, value):
+def kind(name: str, make: Callable[[Objects, Drivers], Json], marks: Marks) -> object:
+    return pytest.param(make, id=name, marks=marks)
+
+
+def limited(name: str, limit: int, make: Callable[[Objects, int], Json], marks: Marks = ()) -> object:
+    return pytest.param(limit, make, id=name, marks=marks)
+
+
+def malformed(
+    name: str,
+    make: Callable[[Objects], Json],
+    place: str,
+    phrase: Callable[[Wording], str] | None = None,
+    marks: Marks = (),
+) -> object:
+    return pytest.param(make, place, phrase, id=name, marks=marks)
+
+
+def labelled(api: Api, path: str, value: str) -> list[str]:
     return [
         each["metadata"]["name"] for each in api.items(path.rpartition("/")[0], labelSelector=f"dra.test/step={value}")
     ]
 
 
-def taint_rule(objects, version):
+def taint_rule(objects: Objects, version: str) -> Json:
     spec = {"deviceSelector": {"driver": objects.driver}, "taint": {"key": "dra.test/taint", "effect": "NoSchedule"}}
     identity = {"apiVersion": f"resource.k8s.io/{version}", "kind": "DeviceTaintRule"}
     return identity | {"metadata": {"name": f"rule.{objects.driver}"}, "spec": spec}
+
+
+def making_a_rule(version: str) -> Callable[[Objects, Drivers], Json]:
+    return lambda objects, _: taint_rule(objects, version)
 
 
 has_rules = pytest.mark.gates(DRADeviceTaints=True, DRADeviceTaintRules=True)
@@ -44,30 +86,35 @@ RULES_WITH_STATUS = {
 @pytest.mark.parametrize(
     "make",
     [
-        case("DeviceClass", lambda objects, _: objects.device_class(), marks=pytest.mark.upstream("U001")),
-        case("ResourceClaim", lambda objects, _: objects.claim(), marks=pytest.mark.upstream("U002")),
-        case("ResourceClaimTemplate", lambda objects, _: objects.template(), marks=pytest.mark.upstream("U003")),
-        case("ResourceSlice", lambda objects, _: objects.slice(), marks=pytest.mark.upstream("U004")),
-        case(
+        kind("DeviceClass", lambda objects, _: objects.device_class(), marks=pytest.mark.upstream("U001")),
+        kind("ResourceClaim", lambda objects, _: objects.claim(), marks=pytest.mark.upstream("U002")),
+        kind("ResourceClaimTemplate", lambda objects, _: objects.template(), marks=pytest.mark.upstream("U003")),
+        kind("ResourceSlice", lambda objects, _: objects.slice(), marks=pytest.mark.upstream("U004")),
+        kind(
             "ResourcePoolStatusRequest",
             lambda _, drivers: drivers.offer(0).pools.status_request(),
             marks=[pytest.mark.upstream("U006"), pytest.mark.gates(DRAResourcePoolStatus=True)],
         ),
-        case(
+        kind(
             "DeviceTaintRule",
-            lambda objects, _: taint_rule(objects, "v1alpha3"),
+            making_a_rule("v1alpha3"),
             marks=[pytest.mark.gates(DRADeviceTaints=True), pytest.mark.versions(until="1.34")],
         ),
         *(
-            case(f"DeviceTaintRule-{version}", lambda objects, _, v=version: taint_rule(objects, v), marks=marks)
+            kind(f"DeviceTaintRule-{version}", making_a_rule(version), marks=marks)
             for version, marks in RULES_WITH_STATUS.items()
         ),
     ],
 )
-def test_object_supports_every_verb(objects, drivers, make):
+def test_object_supports_every_verb(
+    objects: Objects, drivers: Drivers, make: Callable[[Objects, Drivers], Json]
+) -> None:
     """Each kind of DRA object can be created, read, listed, updated, patched in all four ways, and deleted."""
-    api, body = objects.api, make(objects, drivers)
-    path, name, value = objects.create(body), body["metadata"]["name"], objects.driver
+    api = objects.api
+    body = make(objects, drivers)
+    path = objects.create(body)
+    name = body["metadata"]["name"]
+    value = objects.driver
     identity = {"apiVersion": body["apiVersion"], "kind": body["kind"]}
     spec = api.get(path)["spec"]
 
@@ -85,16 +132,17 @@ def test_object_supports_every_verb(objects, drivers, make):
     assert (api.find(path), labelled(api, path, value)) == (None, [])
 
 
-@pytest.mark.parametrize("version", [case(each, each, marks=marks) for each, marks in RULES_WITH_STATUS.items()])
-def test_status_of_a_taint_rule_takes_every_patch(objects, version):
+@pytest.mark.parametrize("version", [pytest.param(each, marks=marks) for each, marks in RULES_WITH_STATUS.items()])
+def test_status_of_a_taint_rule_takes_every_patch(objects: Objects, version: str) -> None:
     """A rule's conditions can be written through `status` in every way, and not past it. Its spec is not touched."""
-    api, body = objects.api, taint_rule(objects, version)
+    api = objects.api
+    body = taint_rule(objects, version)
     path = objects.create(body)
     spec = api.get(path)["spec"]
     rest = {"status": "True", "reason": "Test", "message": "", "lastTransitionTime": "2025-01-01T00:00:00Z"}
     past, one, two, three, four, five = ({"type": f"dra.test/{name}", **rest} for name in "xabcde")
 
-    def written():
+    def written() -> list[str]:
         conditions = api.get(path).get("status", {}).get("conditions", [])
         return sorted(each["type"][-1] for each in conditions if each["type"].startswith("dra.test/"))
 
@@ -114,9 +162,10 @@ def test_status_of_a_taint_rule_takes_every_patch(objects, version):
 
 
 @pytest.mark.upstream("U002")
-def test_status_of_a_claim_takes_every_patch(objects):
+def test_status_of_a_claim_takes_every_patch(objects: Objects) -> None:
     """An empty allocation and its consumers can be written through `status` in every way, and not past it."""
-    api, body = objects.api, objects.claim()
+    api = objects.api
+    body = objects.claim()
     path = objects.create(body)
     one, two, three, four = ({"apiGroup": "dra.test", "resource": "things", "name": n, "uid": n} for n in "abcd")
 
@@ -148,7 +197,7 @@ def test_status_of_a_claim_takes_every_patch(objects):
         case("pool-of-a-slice", lambda objects: objects.slice(), {"pool": {"name": "other"}}),
     ],
 )
-def test_field_is_immutable(objects, make, change, words):
+def test_field_is_immutable(objects: Objects, make: Callable[[Objects], Json], change: Json, words: Wording) -> None:
     """A change to the spec of a claim or template, or to a slice's driver, node or pool name, is refused."""
     path = objects.create(make(objects))
 
@@ -156,7 +205,9 @@ def test_field_is_immutable(objects, make, change, words):
         objects.api.patch(path, {"spec": change})
 
 
-def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluster, words):
+def test_allocation_cannot_change_or_go_while_it_is_reserved(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, words: Wording
+) -> None:
     """An allocation is immutable, and a claim with a consumer must have one."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
@@ -168,7 +219,7 @@ def test_allocation_cannot_change_or_go_while_it_is_reserved(ns, drivers, cluste
         cluster.api.patch(f"{claim.path}/status", {"status": {"allocation": None}})
 
 
-def test_reservations_are_limited(ns, drivers):
+def test_reservations_are_limited(ns: Namespace, drivers: Drivers) -> None:
     """`reservedFor` takes 256 consumers (32 before 1.32.1), and not one more."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
@@ -181,7 +232,7 @@ def test_reservations_are_limited(ns, drivers):
     assert TOO_LARGE & {reason for field, reason in refused.value.causes if field == "status.reservedFor"}
 
 
-def test_request_asks_for_one_device_by_default(objects):
+def test_request_asks_for_one_device_by_default(objects: Objects) -> None:
     """Without a mode and a count, a request is for exactly one device."""
     stored = objects.try_out(objects.claim(objects.request(allocationMode=None, count=None)))
 
@@ -189,44 +240,48 @@ def test_request_asks_for_one_device_by_default(objects):
     assert request.get("exactly", request).items() >= {"allocationMode": "ExactCount", "count": 1}.items()
 
 
-def requests(objects, count):
+def requests(objects: Objects, count: int) -> list[Request]:
     return [objects.request(f"r{number}") for number in range(count)]
 
 
-def devices(count, **details):
-    return [DeviceSpec(f"dev-{number}", **details) for number in range(count)]
+def devices(count: int) -> list[DeviceSpec]:
+    return [DeviceSpec(f"dev-{number}") for number in range(count)]
 
 
-def attributes(count):
+def attributes(count: int) -> dict[str, int]:
     return {f"a{number}": number for number in range(count)}
 
 
-def keys(count, **rest):
-    return [{"key": f"dra.test/k{number}", **rest} for number in range(count)]
+def keys(count: int) -> list[Json]:
+    return [{"key": f"dra.test/k{number}"} for number in range(count)]
 
 
 @pytest.mark.parametrize(
     ("limit", "make"),
     [
-        case("requests", 32, lambda o, n: o.claim(*requests(o, n))),
-        case("selectors-of-a-request", 32, lambda o, n: o.claim(o.request(selectors=["true"] * n))),
-        case("selectors-of-a-class", 32, lambda o, n: o.device_class(selectors=["true"] * (n - 1))),
-        case("constraints", 32, lambda o, n: o.claim(constraints=[Constraint("dra.test/a")] * n)),
-        case("configurations-of-a-claim", 32, lambda o, n: o.claim(config=[o.config({})] * n)),
-        case("configurations-of-a-class", 32, lambda o, n: o.device_class(config=[o.config({})] * n)),
-        case("parameters", 10240, lambda o, n: o.claim(config=[o.config({"k": "v" * (n - 8)})]), marks=since_1_32),
-        case("expression", 10240, lambda o, n: o.claim(o.request(selectors=["true".ljust(n)])), marks=since_1_32),
-        case("devices", 128, lambda o, n: o.slice(devices(n))),
-        case(
+        limited("requests", 32, lambda o, n: o.claim(*requests(o, n))),
+        limited("selectors-of-a-request", 32, lambda o, n: o.claim(o.request(selectors=["true"] * n))),
+        limited("selectors-of-a-class", 32, lambda o, n: o.device_class(selectors=["true"] * (n - 1))),
+        limited("constraints", 32, lambda o, n: o.claim(constraints=[Constraint("dra.test/a")] * n)),
+        limited("configurations-of-a-claim", 32, lambda o, n: o.claim(config=[o.config({})] * n)),
+        limited("configurations-of-a-class", 32, lambda o, n: o.device_class(config=[o.config({})] * n)),
+        limited("parameters", 10240, lambda o, n: o.claim(config=[o.config({"k": "v" * (n - 8)})]), marks=since_1_32),
+        limited("expression", 10240, lambda o, n: o.claim(o.request(selectors=["true".ljust(n)])), marks=since_1_32),
+        limited("devices", 128, lambda o, n: o.slice(devices(n))),
+        limited(
             "attributes-and-capacities",
             32,
-            lambda o, n: o.slice(devices(1, attributes=attributes(n - 1), capacity={"memory": "1Gi"})),
+            lambda o, n: o.slice([DeviceSpec("dev-0", attributes(n - 1), capacity={"memory": "1Gi"})]),
         ),
-        case("name-of-an-attribute", 32, lambda o, n: o.slice(devices(1, attributes={"a" * n: 1}))),
-        case("value-of-an-attribute", 64, lambda o, n: o.slice(devices(1, attributes={"a": "v" * n}))),
-        case("name-of-a-pool", 253, lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node"))),
-        case("alternatives", 8, lambda o, n: o.claim(FirstAvailable("main", requests(o, n))), marks=has_alternatives),
-        case(
+        limited("name-of-an-attribute", 32, lambda o, n: o.slice([DeviceSpec("dev-0", {"a" * n: 1})])),
+        limited("value-of-an-attribute", 64, lambda o, n: o.slice([DeviceSpec("dev-0", {"a": "v" * n})])),
+        limited(
+            "name-of-a-pool", 253, lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node"))
+        ),
+        limited(
+            "alternatives", 8, lambda o, n: o.claim(FirstAvailable("main", requests(o, n))), marks=has_alternatives
+        ),
+        limited(
             "tolerations",
             16,
             lambda o, n: o.claim(o.request(tolerations=keys(n))),
@@ -234,7 +289,7 @@ def keys(count, **rest):
         ),
     ],
 )
-def test_size_is_limited(objects, limit, make, words):
+def test_size_is_limited(objects: Objects, limit: int, make: Callable[[Objects, int], Json], words: Wording) -> None:
     """An object at the documented limit is accepted, and one just past it is invalid."""
     assert objects.refusal(make(objects, limit)) == ""
 
@@ -249,60 +304,68 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
 
 
 @pytest.mark.parametrize(
-    ("make", "complaint"),
+    ("make", "place", "phrase"),
     [
-        case("unknown-mode", lambda o: o.claim(o.request(allocationMode="Some")), "allocationMode"),
-        case("count-with-all", lambda o: o.claim(o.request(allocationMode="All")), "count"),
-        case("negative-count", lambda o: o.claim(o.request(count=-1)), "count"),
-        case("request-twice", lambda o: o.claim(o.request(), o.request()), r"requests\[1\].* FieldValueDuplicate"),
-        case("device-twice", lambda o: o.slice(devices(1) * 2), r"devices\[1\].* FieldValueDuplicate"),
-        case("configuration-of-no-request", lambda o: o.claim(config=[o.config({}, ["absent"])]), "absent"),
-        case("constraint-on-no-request", lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]), "absent"),
-        case("constraint-without-domain", lambda o: o.claim(constraints=[Constraint("numa")]), "matchAttribute"),
-        case("pool-without-slices", lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)), "resourceSliceCount"),
-        case(
+        malformed("unknown-mode", lambda o: o.claim(o.request(allocationMode="Some")), "allocationMode"),
+        malformed("count-with-all", lambda o: o.claim(o.request(allocationMode="All")), "count"),
+        malformed("negative-count", lambda o: o.claim(o.request(count=-1)), "count"),
+        malformed("request-twice", lambda o: o.claim(o.request(), o.request()), r"requests\[1\].* FieldValueDuplicate"),
+        malformed("device-twice", lambda o: o.slice(devices(1) * 2), r"devices\[1\].* FieldValueDuplicate"),
+        malformed("configuration-of-no-request", lambda o: o.claim(config=[o.config({}, ["absent"])]), "absent"),
+        malformed(
+            "constraint-on-no-request", lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]), "absent"
+        ),
+        malformed("constraint-without-domain", lambda o: o.claim(constraints=[Constraint("numa")]), "matchAttribute"),
+        malformed(
+            "pool-without-slices", lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)), "resourceSliceCount"
+        ),
+        malformed(
             "selector-with-bad-syntax",
             lambda o: o.claim(o.request(selectors=["device."])),
-            "expression:selector_does_not_compile",
+            "expression",
+            lambda words: words.selector_does_not_compile,
         ),
-        case(
+        malformed(
             "selector-that-is-no-test",
             lambda o: o.claim(o.request(selectors=["1 + 1"])),
-            "expression:selector_is_no_test",
+            "expression",
+            lambda words: words.selector_is_no_test,
         ),
-        case(
+        malformed(
             "selector-that-is-too-costly",
             lambda o: o.claim(o.request(selectors=[reduce(lambda inner, _: COSTLY.format(inner), range(7), "true")])),
-            "expression:selector_too_costly",
+            "expression",
+            lambda words: words.selector_too_costly,
             marks=since_1_32,
         ),
     ],
 )
-def test_malformed_object_is_refused(objects, make, complaint, words):
+def test_malformed_object_is_refused(
+    objects: Objects,
+    make: Callable[[Objects], Json],
+    place: str,
+    phrase: Callable[[Wording], str] | None,
+    words: Wording,
+) -> None:
     """A malformed claim or slice is refused as invalid, and the answer says where the fault is."""
     refusal = objects.invalidity(make(objects))
 
     assert refusal, "the object was accepted"
-    place, _, phrase = complaint.partition(":")
     said = " ".join([*map(" ".join, refusal.causes), refusal.message])
     named = re.search(place, said)
     assert named, f"the answer does not name {place}: {said}"
-    assert not phrase or words.says(getattr(words, phrase), said[named.end() :])
+    assert not phrase or words.says(phrase(words), said[named.end() :])
 
 
 @pytest.mark.old_api
 @pytest.mark.parametrize(
     "version",
     [
-        case(
-            "v1beta1", "v1beta1", marks=[pytest.mark.upstream("U007"), pytest.mark.versions(since="1.32", until="1.37")]
-        ),
-        case(
-            "v1beta2", "v1beta2", marks=[pytest.mark.upstream("U008"), pytest.mark.versions(since="1.33", until="1.37")]
-        ),
+        pytest.param("v1beta1", marks=[pytest.mark.upstream("U007"), pytest.mark.versions(since="1.32", until="1.37")]),
+        pytest.param("v1beta2", marks=[pytest.mark.upstream("U008"), pytest.mark.versions(since="1.33", until="1.37")]),
     ],
 )
-def test_template_written_through_a_beta_version_works(ns, drivers, version):
+def test_template_written_through_a_beta_version_works(ns: Namespace, drivers: Drivers, version: str) -> None:
     """The selector and configuration of a template written through a beta API decide what the container gets."""
     driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size}) for size in (1, 2)])
     large = driver.request(selectors=[f"{driver.attribute('size')} == 2"])
@@ -313,10 +376,10 @@ def test_template_written_through_a_beta_version_works(ns, drivers, version):
     assert (seen.device, seen.config[0]["parameters"]) == (driver.device(1), {"through": version})
 
 
-def wait_until_a_quota_refuses(objects, request, words):
+def wait_until_a_quota_refuses(objects: Objects, request: Request, words: Wording) -> None:
     """Admission reads quotas from a cache, which lags behind the status that a client sees."""
 
-    def refusal():
+    def refusal() -> str:
         try:
             objects.try_out(objects.claim(request))
         except ApiError as error:
@@ -326,7 +389,7 @@ def wait_until_a_quota_refuses(objects, request, words):
     until("the quota to refuse a claim that exceeds it", refusal, lambda said: words.says(words.quota_exceeded, said))
 
 
-def set_quota_after_the_claims(ns, hard):
+def set_quota_after_the_claims(ns: Namespace, hard: dict[str, int]) -> None:
     """The quota controller counts from a cache that may lack a new claim, and counts again when any claim is deleted.
 
     It hears of a later claim's deletion only after it has heard of the earlier claims.
@@ -338,9 +401,10 @@ def set_quota_after_the_claims(ns, hard):
 
 @pytest.mark.upstream("U010")
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
+def test_quota_limits_the_number_of_claims(ns: Namespace, drivers: Drivers, objects: Objects, words: Wording) -> None:
     """A quota counts a claim that exists already, and refuses the next."""
-    counter, driver = "count/resourceclaims.resource.k8s.io", drivers.offer(0)
+    counter = "count/resourceclaims.resource.k8s.io"
+    driver = drivers.offer(0)
     ns.create_claim(driver.device_class, name="first")
     set_quota_after_the_claims(ns, {counter: 1})
     until("the quota to count the claim", ns.quota_used, equals={counter: 1})
@@ -351,7 +415,7 @@ def test_quota_limits_the_number_of_claims(ns, drivers, objects, words):
 
 
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
+def test_quota_limits_the_devices_of_a_class(ns: Namespace, drivers: Drivers, objects: Objects, words: Wording) -> None:
     """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
     driver = drivers.offer(0)
     ns.set_quota({f"{driver.name}.deviceclass.resource.k8s.io/devices": 3})
@@ -363,7 +427,7 @@ def test_quota_limits_the_devices_of_a_class(ns, drivers, objects, words):
     ns.create_claim(driver.request(count=1), name="one-more")
 
 
-def charged(ns, driver, request):
+def charged(ns: Namespace, driver: Driver, request: Request | FirstAvailable) -> int:
     """What a new quota on the class counts for a claim that exists already."""
     counter = f"{driver.name}.deviceclass.resource.k8s.io/devices"
     ns.create_claim(request)
@@ -372,7 +436,7 @@ def charged(ns, driver, request):
 
 
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns, drivers):
+def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns: Namespace, drivers: Drivers) -> None:
     """A request for all devices is charged as 32, since the quota cannot know how many there are."""
     driver = drivers.offer(0)
 
@@ -381,7 +445,7 @@ def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns, drivers):
 
 @has_alternatives
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_counts_the_largest_alternative(ns, drivers):
+def test_quota_counts_the_largest_alternative(ns: Namespace, drivers: Drivers) -> None:
     """Of a request's alternatives only one is allocated, so the largest is charged, and not their sum."""
     driver = drivers.offer(0)
     choice = FirstAvailable("main", [driver.request(f"count-{count}", count) for count in (2, 4, 3)])
@@ -391,7 +455,7 @@ def test_quota_counts_the_largest_alternative(ns, drivers):
 
 @pytest.mark.upstream("U078")
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
-def test_policy_can_confine_a_plugin_to_its_own_node(ns, objects):
+def test_policy_can_confine_a_plugin_to_its_own_node(ns: Namespace, objects: Objects) -> None:
     """A pod's token names its node, so an admission policy can refuse it slices of other nodes and of all nodes."""
     pod = ns.create_parked_pod("plugin", [])
     own, foreign, everywhere = Pool("p", pod.node), Pool("p", "another-node"), Pool("p")
@@ -404,3 +468,128 @@ def test_policy_can_confine_a_plugin_to_its_own_node(ns, objects):
 
     answers = [objects.refusal(objects.slice(pool=pool), by=plugin) for pool in (own, foreign, everywhere)]
     assert [answer[-9:] for answer in answers] == ["", "not yours", "not yours"]
+
+
+def assert_only_one_is_valid(objects: Objects, good: Json, bad: Json, fault: str) -> None:
+    assert objects.refusal(good) == ""
+    assert objects.refusal(bad), f"{fault} was accepted"
+
+
+def with_policy(objects: Objects, **policy: object) -> Json:
+    capacity = {"slots": {"value": "8", "requestPolicy": policy}}
+    return objects.slice([DeviceSpec("dev", fields={"allowMultipleAllocations": True, "capacity": capacity})])
+
+
+def with_range(objects: Objects, **changes: str) -> Json:
+    return with_policy(objects, default="4", validRange={"min": "2", "max": "8", "step": "2"} | changes)
+
+
+@pytest.mark.known_bug("name-with-two-slashes")
+def test_qualified_name_has_one_slash_at_most(objects: Objects) -> None:
+    """The name of an attribute or a capacity is an identifier with at most a domain before it, wherever it stands."""
+    places: dict[str, Callable[[str], Json]] = {
+        "an attribute": lambda name: objects.slice([DeviceSpec("dev", {name: 1})]),
+        "a capacity": lambda name: objects.slice([DeviceSpec("dev", capacity={name: "1"})]),
+        "a constraint": lambda name: objects.claim(constraints=[Constraint(name)]),
+    }
+    for make in places.values():
+        assert objects.refusal(make("dra.test/a")) == ""
+
+    lenient = [place for place, make in places.items() if not objects.refusal(make("dra.test/a/b"))]
+
+    assert not lenient, f"a name with two slashes was accepted for {', '.join(lenient)}"
+
+
+@pytest.mark.known_bug("attribute-under-both-names")
+@pytest.mark.recommended
+def test_attribute_may_not_stand_under_both_of_its_names(objects: Objects) -> None:
+    """A device cannot give one value to a name with its driver's domain, and another to that name without."""
+
+    def beside(name: str) -> Json:
+        return objects.slice([DeviceSpec("dev", {"numa": 0, name: 1})])
+
+    good, bad = beside("other.dra.test/numa"), beside(f"{objects.driver}/numa")
+
+    assert_only_one_is_valid(objects, good, bad, "a device with two values for one attribute")
+
+
+@pytest.mark.gates(DRAPartitionableDevices=True)
+@pytest.mark.known_bug("device-selector-with-two-terms")
+def test_node_selector_of_a_device_has_one_term(objects: Objects) -> None:
+    """A device that says where it is does so in exactly one term, as a slice does."""
+
+    def with_terms(*racks: str) -> Json:
+        terms = [{"matchExpressions": [{"key": "dra.test/rack", "operator": "In", "values": [rack]}]} for rack in racks]
+        device = DeviceSpec("dev", fields={"nodeSelector": {"nodeSelectorTerms": terms}})
+        return objects.slice([device], Pool("pool", per_device=True))
+
+    assert_only_one_is_valid(objects, with_terms("a"), with_terms("a", "b"), "a device's node selector with two terms")
+
+
+@with_sharing
+@pytest.mark.known_bug("constraint-of-both-kinds")
+def test_constraint_is_of_one_kind(objects: Objects) -> None:
+    """A constraint has either matchAttribute or distinctAttribute, and not both."""
+    good, bad = (objects.claim(constraints=[Constraint("dra.test/card", distinct=True)]) for _ in range(2))
+    bad["spec"]["devices"]["constraints"][0]["matchAttribute"] = "dra.test/numa"
+
+    assert_only_one_is_valid(objects, good, bad, "a constraint of both kinds")
+
+
+@pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.known_bug("toleration-of-no-key-may-compare")
+def test_toleration_without_a_key_needs_exists(objects: Objects) -> None:
+    """A toleration that names no key must have the operator Exists."""
+    good, bad = (objects.claim(objects.request(tolerations=[{"operator": each}])) for each in ("Exists", "Equal"))
+
+    assert_only_one_is_valid(objects, good, bad, "a toleration with Equal and no key")
+
+
+@with_sharing
+@pytest.mark.known_bug("range-is-not-bounded")
+def test_minimum_of_a_range_is_not_negative(objects: Objects) -> None:
+    """The range of a request policy may begin at zero, but not below."""
+    good, bad = (with_range(objects, min=minimum) for minimum in ("0", "-2"))
+
+    assert_only_one_is_valid(objects, good, bad, "a range with a negative minimum")
+
+
+@with_sharing
+@pytest.mark.hazardous  # The fault is a panic, though only of the one request.
+@pytest.mark.parametrize(
+    "step",
+    [
+        pytest.param(0, id="zero", marks=pytest.mark.known_bug("step-of-zero-panics")),
+        pytest.param(2**64, id="past-64-bits", marks=pytest.mark.known_bug("range-is-not-bounded")),
+    ],
+)
+def test_step_that_leads_nowhere_is_invalid(objects: Objects, step: int) -> None:
+    """The API server names the step as the fault of a range that cannot be walked in it."""
+    bad = with_range(objects, step=str(step))
+
+    breakdown = objects.breakdown(bad)
+
+    assert objects.refusal(with_range(objects)) == ""
+    assert not breakdown, f"the API server judges other steps, but broke down on {step}: {breakdown}"
+    assert "step" in objects.refusal(bad)
+
+
+@with_sharing
+@pytest.mark.versions(until="1.36", of="control plane")  # From then on it is DRAFractionalCapacityRange.
+@pytest.mark.known_bug("fractions-taken-for-duplicates")
+def test_valid_values_may_be_fractions(objects: Objects) -> None:
+    """A request policy may list 100m and 200m, which differ, but not 1 and 1000m, which do not."""
+    assert objects.refusal(with_policy(objects, default="1", validValues=["1", "1000m"]))
+
+    refusal = objects.refusal(with_policy(objects, default="100m", validValues=["100m", "200m"]))
+
+    assert not refusal, f"two different fractions were refused: {refusal}"
+
+
+@with_sharing
+@pytest.mark.known_bug("requested-capacity-has-any-name")
+def test_requested_capacity_has_a_qualified_name(objects: Objects) -> None:
+    """A request names a capacity as a device does: by an identifier, with at most a domain before it."""
+    good, bad = (objects.claim(objects.request(capacity={"requests": {name: "1"}})) for name in ("dra.test/a", "a b"))
+
+    assert_only_one_is_valid(objects, good, bad, "a request for a capacity that no device can have")

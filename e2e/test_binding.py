@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import DeviceSpec, Pool, throughout
+from dra_conformance.testing import Cluster, DeviceSpec, Drivers, Namespace, Pool, Scheduler, throughout
 
 pytestmark = [
     pytest.mark.binding,
@@ -15,7 +15,7 @@ SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS = 5
 
 
 @pytest.mark.slow
-def test_pod_is_bound_only_when_every_condition_is_true(ns, drivers):
+def test_pod_is_bound_only_when_every_condition_is_true(ns: Namespace, drivers: Drivers) -> None:
     """A device with binding conditions is allocated at once, but its pod is bound only when all of them are true."""
     driver = drivers.start([FABRIC])
     claim = ns.create_claim(driver.device_class)
@@ -33,7 +33,7 @@ def test_pod_is_bound_only_when_every_condition_is_true(ns, drivers):
 
 
 @pytest.mark.slow
-def test_failure_condition_makes_the_scheduler_choose_again(drivers, scheduler):
+def test_failure_condition_makes_the_scheduler_choose_again(drivers: Drivers, scheduler: Scheduler) -> None:
     """When a device reports a binding failure, its pod is not bound with it, and gets the one that replaces it."""
     driver = drivers.offer(0)
     published = driver.pools.publish([FABRIC])
@@ -47,7 +47,7 @@ def test_failure_condition_makes_the_scheduler_choose_again(drivers, scheduler):
     assert claim.device_names() == ["spare"]
 
 
-def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
+def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device with bindsToNode is allocated for the chosen node alone, though every node can reach it."""
     driver = drivers.offer(0)
     driver.pools.publish([DeviceSpec("fabric", fields={"bindsToNode": True})], Pool("network"))
@@ -62,12 +62,13 @@ def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers, scheduler):
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("one-share-ready-for-all")
 @pytest.mark.recommended
-def test_each_share_of_a_device_must_become_ready(drivers, scheduler, cluster):
+def test_each_share_of_a_device_must_become_ready(drivers: Drivers, scheduler: Scheduler, cluster: Cluster) -> None:
     """A pod with two shares of a device is bound only when the status of each has the binding conditions."""
     driver = drivers.offer([DeviceSpec("fabric", fields=FABRIC.fields | {"allowMultipleAllocations": True})])
     claim = scheduler.submit(*map(driver.request, "ab"))
     claim.wait_allocated()
-    pod, (first, second) = scheduler.pod_of(claim), (result["shareID"] for result in claim.results())
+    pod = scheduler.pod_of(claim)
+    (first, second) = (result["shareID"] for result in claim.results())
 
     claim.report(driver.device(), true=[ATTACHED, POWERED], shareID=first)
     waits = SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS + 2

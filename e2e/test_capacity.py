@@ -1,36 +1,57 @@
 """Devices that several claims share by capacity."""
 
+from collections.abc import Mapping, Sequence
+
 import pytest
 
-from dra_conformance.testing import DeviceSpec, comes_true
+from dra_conformance.testing import (
+    Claim,
+    Cluster,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    Json,
+    Namespace,
+    Objects,
+    PodResources,
+    Request,
+    Scheduler,
+    Wording,
+    comes_true,
+)
 
 pytestmark = [pytest.mark.capacity, pytest.mark.gates(DRAConsumableCapacity=True)]
 
 
-def shareable(name="shared", attributes=None, **policy):
+def shareable(name: str = "shared", attributes: Mapping[str, int] | None = None, **policy: object) -> DeviceSpec:
     memory = {"value": "8Gi"} | ({"requestPolicy": policy} if policy else {})
     return DeviceSpec(name, attributes or {}, {"allowMultipleAllocations": True, "capacity": {"memory": memory}})
 
 
-def needing(driver, amount, name="main", **more):
-    return driver.request(name, capacity={"requests": {"memory": amount}}, **more)
+def needing(
+    driver: Driver, amount: str, name: str = "main", count: int | None = 1, selectors: Sequence[str] = ()
+) -> Request:
+    return driver.request(name, count, selectors, capacity={"requests": {"memory": amount}})
 
 
-def consumed(claim):
+def consumed(claim: Claim) -> list[str | None]:
     return [result.get("consumedCapacity", {}).get("memory") for result in claim.results()]
 
 
 @pytest.mark.upstream("U089")
-def test_claims_share_a_device_up_to_its_capacity(ns, drivers, words):
+def test_claims_share_a_device_up_to_its_capacity(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """Two pods of 4Gi run on a device of 8Gi, and one of 8Gi waits until both have gone."""
     driver = drivers.start([shareable()])
     halves = [ns.run_pod(name, [ns.create_claim(needing(driver, "4Gi"), name=name)]) for name in ("left", "right")]
     assert [pod.devices() for pod in halves] == [driver.devices()] * 2
+    scheduler.wait_caught_up()
     whole = ns.create_pod("whole", [ns.create_claim(needing(driver, "8Gi"), name="whole")])
     whole.wait_unschedulable(words.no_fit)
 
     halves[0].delete()
-    ns.create_parked_pod("bystander", []).wait_scheduled()
+    scheduler.wait_caught_up()
     assert not whole.is_scheduled()
 
     halves[1].delete()
@@ -39,7 +60,7 @@ def test_claims_share_a_device_up_to_its_capacity(ns, drivers, words):
 
 
 @pytest.mark.upstream("U090")
-def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
+def test_container_gets_each_share_and_an_unshared_device(ns: Namespace, drivers: Drivers) -> None:
     """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""
     driver = drivers.start([shareable(attributes={"plain": False}), DeviceSpec("plain", {"plain": True})])
     plain = driver.request("c", selectors=[driver.attribute("plain")])
@@ -55,7 +76,9 @@ def test_container_gets_each_share_and_an_unshared_device(ns, drivers):
 
 @pytest.mark.versions(since="1.35", of="kubelet")
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_podresources_tells_the_shares_of_a_device_apart(ns, drivers, podresources):
+def test_podresources_tells_the_shares_of_a_device_apart(
+    ns: Namespace, drivers: Drivers, podresources: PodResources
+) -> None:
     """List and Get give each share of a device with the id that it has in the allocation."""
     driver = drivers.start([shareable()])
     claim = ns.create_claim(needing(driver, "1Gi", "a"), needing(driver, "1Gi", "b"))
@@ -67,7 +90,7 @@ def test_podresources_tells_the_shares_of_a_device_apart(ns, drivers, podresourc
         assert sorted(listed.share_id for listed in entry.containers["main"].dynamic) == shares
 
 
-def test_requests_of_one_claim_add_up(drivers, scheduler):
+def test_requests_of_one_claim_add_up(drivers: Drivers, scheduler: Scheduler) -> None:
     """A claim cannot have two shares of 5Gi of a device of 8Gi, but it can have two of 4Gi."""
     driver = drivers.offer([shareable()])
 
@@ -76,7 +99,7 @@ def test_requests_of_one_claim_add_up(drivers, scheduler):
     assert consumed(scheduler.allocates(needing(driver, "4Gi", "a"), needing(driver, "4Gi", "b"))) == ["4Gi"] * 2
 
 
-def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
+def test_request_without_an_amount_takes_the_whole_capacity(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request that names no amount takes a shareable device's whole capacity, if that has no policy."""
     driver = drivers.offer([shareable()])
 
@@ -89,7 +112,7 @@ def test_request_without_an_amount_takes_the_whole_capacity(drivers, scheduler):
     [{"validValues": ["1Gi", "2Gi", "3Gi"]}, {"validRange": {"min": "1Gi", "step": "1Gi", "max": "3Gi"}}],
     ids=["values", "range"],
 )
-def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
+def test_policy_rounds_up_defaults_and_caps(drivers: Drivers, scheduler: Scheduler, policy: Json) -> None:
     """Under a capacity's policy an amount is rounded up, none gives the default, and too large a one is not met."""
     driver = drivers.offer([shareable(default="2Gi", **policy)])
 
@@ -101,13 +124,12 @@ def test_policy_rounds_up_defaults_and_caps(drivers, scheduler, policy):
 
 
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
-def test_amount_selects_among_unshared_devices(drivers, scheduler):
+def test_amount_selects_among_unshared_devices(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request for an amount passes over a device that is too small, and takes an unshared one whole."""
     sizes = [DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)]
     driver = drivers.offer(sizes)
-    scheduler.release(scheduler.allocates(needing(driver, "1Gi")))
 
-    claim, refusal = scheduler.answers(needing(driver, "3Gi"))
+    claim, refusal = scheduler.decides(needing(driver, "3Gi"))
 
     if refusal:  # The bug holds every request against the first device, so it does not show in the other order.
         turned = drivers.offer(sizes[::-1])
@@ -120,22 +142,20 @@ def test_amount_selects_among_unshared_devices(drivers, scheduler):
 @pytest.mark.hazardous
 @pytest.mark.disruptive
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
-def test_request_may_take_more_devices_than_one_slice_has(drivers, scheduler, cluster):
+def test_request_may_take_more_devices_than_one_slice_has(
+    drivers: Drivers, scheduler: Scheduler, cluster: Cluster
+) -> None:
     """A request for two devices gets one from each of two slices. The scheduler stays up."""
     driver = drivers.offer(1)
     driver.pools.publish(["extra"])
 
-    pod = scheduler.pod_of(scheduler.submit(driver.request(count=2)))
-    try:
+    with scheduler.risking_a_crash(cluster, driver.request(count=2)) as pod:
         scheduled = comes_true(pod.is_scheduled)
-    finally:
-        with cluster.stopped("kube-scheduler"):  # One that has crashed would else come back ever more slowly.
-            pod.delete()
 
     assert scheduled, "the pod that asks for a device of each slice was not scheduled"
 
 
-def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
+def test_distinct_attribute_keeps_two_requests_apart(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, two requests get shares of different devices, though the first has room for both."""
     driver = drivers.offer([shareable(f"dev-{number}", {"card": number}) for number in range(2)])
     requests = [needing(driver, "1Gi", name) for name in "ab"]
@@ -146,7 +166,7 @@ def test_distinct_attribute_keeps_two_requests_apart(drivers, scheduler):
 
 
 @pytest.mark.known_bug("distinct-attribute-repeats")
-def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers, scheduler):
+def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, a request for three gets three different values, though a repeat comes first."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 1, 0, 2))])
 
@@ -156,7 +176,7 @@ def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers, sche
 
 
 @pytest.mark.known_bug("distinct-attribute-compares-addresses")
-def test_distinct_attribute_compares_the_values_of_different_devices(drivers, scheduler):
+def test_distinct_attribute_compares_the_values_of_different_devices(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, a second request passes over another device that has the first one's value."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 0, 1))])
 
@@ -167,7 +187,7 @@ def test_distinct_attribute_compares_the_values_of_different_devices(drivers, sc
 
 @pytest.mark.known_bug("capacity-name-taken-literally")
 @pytest.mark.parametrize("long_in", ["request", "slice"])
-def test_capacity_has_the_drivers_domain_by_default(drivers, scheduler, long_in):
+def test_capacity_has_the_drivers_domain_by_default(drivers: Drivers, scheduler: Scheduler, long_in: str) -> None:
     """A capacity's name means the same with the driver's domain as without, in a request and in a slice."""
     driver = drivers.offer(0)
     names = {"request": "memory", "slice": "memory", long_in: f"{driver.name}/memory"}
@@ -175,14 +195,14 @@ def test_capacity_has_the_drivers_domain_by_default(drivers, scheduler, long_in)
     driver.pools.publish([DeviceSpec("shared", fields=fields, capacity={names["slice"]: "8Gi"})])
     scheduler.allocates(driver.request(capacity={"requests": {names["slice"]: "1Gi"}}))
 
-    claim, refusal = scheduler.answers(driver.request(capacity={"requests": {names["request"]: "2Gi"}}))
+    claim, refusal = scheduler.decides(driver.request(capacity={"requests": {names["request"]: "2Gi"}}))
 
     assert not refusal, f"the capacity was found under one of its two names only: {refusal}"
     assert list(claim.results()[0]["consumedCapacity"].values()) == ["2Gi"]
 
 
 @pytest.mark.known_bug("shared-device-given-away-whole")
-def test_device_that_stops_being_shareable_stays_taken(drivers, scheduler):
+def test_device_that_stops_being_shareable_stays_taken(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device that is published anew as exclusive is not allocated until its last share is released."""
     driver = drivers.offer(0)
     published = driver.pools.publish([DeviceSpec("dev", fields={"allowMultipleAllocations": True})])
@@ -196,7 +216,7 @@ def test_device_that_stops_being_shareable_stays_taken(drivers, scheduler):
     scheduler.pod_of(rival).wait_scheduled()
 
 
-def test_device_that_becomes_shareable_stays_taken(drivers, scheduler):
+def test_device_that_becomes_shareable_stays_taken(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device that is published anew as shareable gives no share until the claim that has all of it is released."""
     driver = drivers.offer(0)
     published = driver.pools.publish([DeviceSpec("shared", capacity={"memory": "8Gi"})])
@@ -209,10 +229,10 @@ def test_device_that_becomes_shareable_stays_taken(drivers, scheduler):
     scheduler.pod_of(waiting).wait_scheduled()
 
 
-def test_shares_count_against_a_capacity_that_has_changed(drivers, scheduler):
+def test_shares_count_against_a_capacity_that_has_changed(drivers: Drivers, scheduler: Scheduler) -> None:
     """With 4Gi in use, a device that shrinks to 5Gi has no room for 2Gi, and one that grows to 6Gi has."""
 
-    def of_size(amount):
+    def of_size(amount: str) -> list[DeviceSpec]:
         return [DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity={"memory": amount})]
 
     driver = drivers.offer(0)
@@ -227,12 +247,12 @@ def test_shares_count_against_a_capacity_that_has_changed(drivers, scheduler):
 
 
 @pytest.mark.known_bug("all-skips-a-full-device")
-def test_all_waits_while_one_device_has_no_room(drivers, scheduler):
+def test_all_waits_while_one_device_has_no_room(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request for a share of all devices is not met with the rest. It gets them all once the full one has room."""
     driver = drivers.offer([shareable(f"dev-{number}", {"last": bool(number)}) for number in range(2)])
     holder = scheduler.allocates(needing(driver, "8Gi", selectors=[driver.attribute("last")]))
 
-    greedy, refusal = scheduler.answers(needing(driver, "1Gi", count=None))
+    greedy, refusal = scheduler.decides(needing(driver, "1Gi", count=None))
 
     assert refusal, f"a request for all was met without the device that is full: {greedy.device_names()}"
     scheduler.release(holder)
@@ -241,32 +261,32 @@ def test_all_waits_while_one_device_has_no_room(drivers, scheduler):
 
 
 @pytest.mark.known_bug("negative-request-makes-room")
-def test_request_for_a_negative_amount_makes_no_room(drivers, scheduler, objects):
+def test_request_for_a_negative_amount_makes_no_room(drivers: Drivers, scheduler: Scheduler, objects: Objects) -> None:
     """A request for less than nothing is invalid, or else leaves a full device full."""
     driver = drivers.offer([shareable()])
     scheduler.allocates(needing(driver, "8Gi"))
 
-    with objects.unless_invalid():
-        scheduler.answers(needing(driver, "-4Gi"))
-    _, refusal = scheduler.answers(needing(driver, "4Gi"))
+    with objects.unless_invalid(at="capacity"):
+        scheduler.decides(needing(driver, "-4Gi"))
+    _, refusal = scheduler.decides(needing(driver, "4Gi"))
 
     assert refusal, "a request for a negative amount made room on a full device"
 
 
 @pytest.mark.known_bug("huge-request-wraps-around")
-def test_request_past_64_bits_is_not_met(drivers, scheduler):
+def test_request_past_64_bits_is_not_met(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a step, a request for far more than the device has is not met with a little."""
     driver = drivers.offer([shareable(default="1", validRange={"min": "1", "step": "1"})])
     scheduler.allocates(needing(driver, "2"))
 
-    claim, refusal = scheduler.answers(needing(driver, str(2**64 + 2)))
+    claim, refusal = scheduler.decides(needing(driver, str(2**64 + 2)))
 
     assert refusal, f"a request past 64 bits was met with {consumed(claim)}"
 
 
 @pytest.mark.versions(until="1.36", of="control plane")  # From then on it is DRAFractionalCapacityRange.
 @pytest.mark.known_bug("fractional-step-rounds-to-one")
-def test_step_may_be_a_fraction(drivers, scheduler):
+def test_step_may_be_a_fraction(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a step of 100m, a request for 250m is rounded up to 300m."""
     driver = drivers.offer([shareable(default="100m", validRange={"min": "100m", "step": "100m"})])
 
@@ -276,10 +296,10 @@ def test_step_may_be_a_fraction(drivers, scheduler):
 
 
 @pytest.mark.known_bug("large-request-grows")
-def test_amount_within_a_range_is_taken_as_it_is(drivers, scheduler):
+def test_amount_within_a_range_is_taken_as_it_is(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a range and no step, each of two requests consumes what it asks for, be it 1Gi or 1Pi."""
 
-    def outcome(unit):
+    def outcome(unit: str) -> str | list[str | None]:
         memory = {"value": f"8{unit}", "requestPolicy": {"default": "1", "validRange": {"min": "1"}}}
         fields = {"allowMultipleAllocations": True, "capacity": {"memory": memory}}
         driver = drivers.offer([DeviceSpec("shared", fields=fields)])
@@ -290,3 +310,20 @@ def test_amount_within_a_range_is_taken_as_it_is(drivers, scheduler):
     got = outcome("Pi")
 
     assert got == ["1Pi", "1Pi"], f"two large requests were not met like two small ones: {got}"
+
+
+@pytest.mark.gates(DRAFractionalCapacityRange=True)
+def test_request_is_rounded_up_to_a_fractional_step(drivers: Drivers, scheduler: Scheduler) -> None:
+    """In a range from 0.2 to 0.6 by 0.2, a request is rounded up to a step and not to 1, until the device is full."""
+    policy = {"default": "200m", "validRange": {"min": "200m", "max": "600m", "step": "200m"}}
+    capacity = {"time": {"value": "1", "requestPolicy": policy}}
+    driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True, "capacity": capacity})])
+
+    def for_time(amount: str) -> Request:
+        return driver.request(capacity={"requests": {"time": amount}})
+
+    scheduler.refuses(for_time("601m"))
+    claims = [scheduler.allocates(for_time(amount)) for amount in ("1m", "250m", "400m")]
+
+    assert [claim.results()[0]["consumedCapacity"]["time"] for claim in claims] == ["200m", "400m", "400m"]
+    scheduler.refuses(for_time("1m"))

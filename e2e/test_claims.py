@@ -2,13 +2,24 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, until
+from dra_conformance.testing import (
+    INJECTED_FAULT,
+    PREPARE,
+    UNPREPARE,
+    Cluster,
+    Container,
+    Driver,
+    Drivers,
+    Namespace,
+    allocated_config,
+    until,
+)
 
 pytestmark = pytest.mark.claims
 
 
 @pytest.mark.upstream("U013", "U023", "U048")
-def test_device_of_a_named_claim_reaches_the_container(ns, driver):
+def test_device_of_a_named_claim_reaches_the_container(ns: Namespace, driver: Driver) -> None:
     """A pod gets the device allocated to its claim, which is prepared once, unprepared once, and deallocated."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -25,7 +36,7 @@ def test_device_of_a_named_claim_reaches_the_container(ns, driver):
 
 
 @pytest.mark.upstream("U011", "U012")
-def test_containers_of_a_pod_share_its_generated_claim(ns, driver):
+def test_containers_of_a_pod_share_its_generated_claim(ns: Namespace, driver: Driver) -> None:
     """A template yields one claim, owned by the pod and deleted with it, whose device every container gets."""
     template = ns.create_template(driver.device_class)
     pod = ns.run_pod("user", [template], [Container("one", [template]), Container("two", [template])])
@@ -41,7 +52,7 @@ def test_containers_of_a_pod_share_its_generated_claim(ns, driver):
 
 
 @pytest.mark.known_bug("one-pods-claims-collide")
-def test_claims_of_one_pod_get_different_devices(ns, driver):
+def test_claims_of_one_pod_get_different_devices(ns: Namespace, driver: Driver) -> None:
     """Two claims that are allocated together, for one pod, do not get the same device."""
     one, two = (ns.create_claim(driver.device_class, name=name) for name in ("one", "two"))
 
@@ -52,7 +63,7 @@ def test_claims_of_one_pod_get_different_devices(ns, driver):
 
 
 @pytest.mark.known_bug("untimed-allocation-is-refused")
-def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns, driver):
+def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns: Namespace, driver: Driver) -> None:
     """A pod is scheduled with a claim that has an allocation without a timestamp, as older releases wrote them."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(2))
@@ -64,7 +75,7 @@ def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns, driver):
 
 
 @pytest.mark.upstream("U019")
-def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
+def test_configuration_of_class_and_claim_reaches_the_container(ns: Namespace, driver: Driver) -> None:
     """The driver gets the configuration of the class, and after it that of the claim."""
     tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
     claim = ns.create_claim(tuned, config=[driver.config({"set-by": "user"})])
@@ -80,7 +91,7 @@ def test_configuration_of_class_and_claim_reaches_the_container(ns, driver):
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.upstream("U036")
-def test_container_gets_only_the_requests_that_it_names(ns, driver):
+def test_container_gets_only_the_requests_that_it_names(ns: Namespace, driver: Driver) -> None:
     """A container that names one request gets that request's devices and configuration, and no other's."""
     claim = ns.create_claim(
         driver.request("a"), driver.request("b", count=2), config=[driver.config({"for": "b"}, ["b"])]
@@ -92,12 +103,13 @@ def test_container_gets_only_the_requests_that_it_names(ns, driver):
     assert pod.devices("a") == claim.devices("a")
     assert pod.devices("b") == claim.devices("b")
     assert len(pod.devices("both")) == 3
+    assert allocated_config(claim.status()) == [driver.config({"for": "b"}, ["b"])]
     assert [[entry["parameters"] for entry in seen.config] for seen in pod.seen("a")] == [[]]
     assert [[entry["parameters"] for entry in seen.config] for seen in pod.seen("b")] == [[{"for": "b"}]] * 2
 
 
 @pytest.mark.versions(since="1.31")
-def test_container_gets_each_request_that_it_names(ns, driver):
+def test_container_gets_each_request_that_it_names(ns: Namespace, driver: Driver) -> None:
     """A container that names two of a claim's three requests gets the devices of both, and not of the third."""
     claim = ns.create_claim(*(driver.request(name) for name in "abc"))
 
@@ -106,7 +118,7 @@ def test_container_gets_each_request_that_it_names(ns, driver):
     assert pod.devices() == claim.devices("a") | claim.devices("b")
 
 
-def test_every_cdi_id_of_a_device_reaches_the_container(ns, drivers):
+def test_every_cdi_id_of_a_device_reaches_the_container(ns: Namespace, drivers: Drivers) -> None:
     """If the driver gives two CDI ids for one device, the container gets the edits of both."""
     driver = drivers.start(devices=1, reply="two-cdi-ids")
 
@@ -117,7 +129,7 @@ def test_every_cdi_id_of_a_device_reaches_the_container(ns, drivers):
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.parametrize("reply", ["no-request", "every-request"])
-def test_driver_says_which_requests_a_device_is_for(ns, drivers, reply):
+def test_driver_says_which_requests_a_device_is_for(ns: Namespace, drivers: Drivers, reply: str) -> None:
     """A container that names one request gets each device that the driver gives for no request, or for several."""
     driver = drivers.start(reply=reply)
     claim = ns.create_claim(driver.request("a"), driver.request("b"))
@@ -129,7 +141,7 @@ def test_driver_says_which_requests_a_device_is_for(ns, drivers, reply):
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U030")
-def test_pods_go_where_their_devices_are(ns, drivers, cluster):
+def test_pods_go_where_their_devices_are(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """With one device on each of two nodes, two pods land on different nodes, each with its node's device."""
     driver = drivers.start(devices=1, nodes=cluster.nodes[:2])
     template = ns.create_template(driver.device_class)
@@ -142,13 +154,13 @@ def test_pods_go_where_their_devices_are(ns, drivers, cluster):
 
 
 @pytest.mark.upstream("U033")
-def test_pod_does_not_start_until_prepare_succeeds(ns, driver):
+def test_pod_does_not_start_until_prepare_succeeds(ns: Namespace, driver: Driver) -> None:
     """While the driver fails to prepare, no container starts and an event says why. Then the pod runs."""
     claim = ns.create_claim(driver.device_class)
 
     with driver.failing(PREPARE):
         pod = ns.create_pod("user", [claim])
-        pod.wait_event("FailedPrepareDynamicResources", containing="a fault that the test injected")
+        pod.wait_event("FailedPrepareDynamicResources", containing=INJECTED_FAULT)
 
         assert pod.started_containers() == []
 
@@ -157,7 +169,7 @@ def test_pod_does_not_start_until_prepare_succeeds(ns, driver):
     assert pod.devices() == claim.devices()
 
 
-def test_pod_stays_until_unprepare_returns(ns, driver):
+def test_pod_stays_until_unprepare_returns(ns: Namespace, driver: Driver) -> None:
     """A deleted pod keeps its claim, with its container stopped, for as long as the driver is unpreparing."""
     claim = ns.create_claim(driver.device_class)
     pod, plain = ns.run_pod("user", [claim]), ns.run_pod("plain", only_on=driver.node)
@@ -173,10 +185,11 @@ def test_pod_stays_until_unprepare_returns(ns, driver):
 
     pod.wait_gone()
     claim.wait_deallocated()
+    assert (driver.history(claim).methods(), driver.prepared()) == ([PREPARE, UNPREPARE], set())
 
 
 @pytest.mark.upstream("U050")
-def test_restarted_driver_unprepares_what_it_had_prepared(ns, driver):
+def test_restarted_driver_unprepares_what_it_had_prepared(ns: Namespace, driver: Driver) -> None:
     """The kubelet takes a restarted driver back, leaves its pods running, and has it unprepare their claims."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -195,7 +208,7 @@ def test_restarted_driver_unprepares_what_it_had_prepared(ns, driver):
 
 @pytest.mark.upstream("U037")
 @pytest.mark.known_bug("prepared-claim-hides-later-ones")
-def test_pod_gets_a_new_claim_listed_after_a_prepared_one(ns, driver):
+def test_pod_gets_a_new_claim_listed_after_a_prepared_one(ns: Namespace, driver: Driver) -> None:
     """A pod that lists a claim that is already prepared, and then a new one, gets both."""
     shared = ns.create_claim(driver.device_class, name="shared")
     new = ns.create_claim(driver.device_class, name="new")

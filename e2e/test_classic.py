@@ -3,9 +3,23 @@
 The scheduler never sees such a pod, so the controller manager tells the driver which node it is on.
 """
 
+from collections.abc import Callable
+
 import pytest
 
-from dra_conformance.testing import ALLOCATE, PREPARE, Container, until
+from dra_conformance.testing import (
+    ALLOCATE,
+    PREPARE,
+    Claim,
+    Cluster,
+    Container,
+    Driver,
+    Drivers,
+    Json,
+    Namespace,
+    Wording,
+    until,
+)
 
 pytestmark = [pytest.mark.classic, pytest.mark.versions(until="1.31")]
 
@@ -18,13 +32,15 @@ either_kind_of_claim = pytest.mark.parametrize(
 )
 
 
-def selecting(node):
+def selecting(node: str) -> Callable[[Json], bool]:
     return lambda context: context["spec"].get("selectedNode") == node
 
 
 @either_kind_of_claim
 @pytest.mark.parametrize("reserves", [True, False], ids=["driver-reserves", "controller-manager-reserves"])
-def test_delayed_claim_is_allocated_for_the_pods_node(ns, drivers, cluster, generated, reserves):
+def test_delayed_claim_is_allocated_for_the_pods_node(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, generated: bool, reserves: bool
+) -> None:
     """A PodSchedulingContext selects the pod's node, the claim is allocated there and reserved, and the pod runs."""
     driver = drivers.start(nodes=cluster.nodes, reserves=reserves)
     source = ns.create_template(driver.device_class) if generated else ns.create_claim(driver.device_class)
@@ -32,7 +48,7 @@ def test_delayed_claim_is_allocated_for_the_pods_node(ns, drivers, cluster, gene
 
     with driver.holding(ALLOCATE):
         pod = ns.create_pod("bound", [source], node=node)
-        claim = pod.claim(source) if generated else source
+        claim = source if isinstance(source, Claim) else pod.claim(source)
         context = pod.wait_scheduling_context(f"that selects {node}", selecting(node))
 
         assert context["spec"] == {"selectedNode": node}
@@ -51,12 +67,13 @@ def test_delayed_claim_is_allocated_for_the_pods_node(ns, drivers, cluster, gene
 @either_kind_of_claim
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U180")
-def test_immediate_claim_needs_no_scheduling_context(ns, driver, generated):
+def test_immediate_claim_needs_no_scheduling_context(ns: Namespace, driver: Driver, generated: bool) -> None:
     """An immediate claim is allocated with no regard to the pod. It is then reserved, and the pod runs."""
+    create = ns.create_template if generated else ns.create_claim
     with driver.holding(ALLOCATE):
-        source = (ns.create_template if generated else ns.create_claim)(driver.device_class, immediate=True)
+        source = create(driver.device_class, immediate=True)
         pod = ns.create_pod("bound", [source], node=driver.node)
-        claim = pod.claim(source) if generated else source
+        claim = source if isinstance(source, Claim) else pod.claim(source)
         pod.wait_refused(claim, hurry=True)
 
     claim.wait_reserved_for(pod)
@@ -67,7 +84,9 @@ def test_immediate_claim_needs_no_scheduling_context(ns, driver, generated):
 
 
 @pytest.mark.nodes(2)
-def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(ns, drivers, cluster):
+def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(
+    ns: Namespace, drivers: Drivers, cluster: Cluster
+) -> None:
     """The node stays selected though the driver finds it unsuitable, and the kubelet there refuses the pod."""
     with_devices, without = cluster.nodes[:2]
     driver = drivers.start(nodes=[with_devices])
@@ -91,7 +110,7 @@ def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(ns, drivers, c
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U177")
-def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns, driver):
+def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod is refused while another has its unshareable claim, and runs when that one has gone."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(), shareable=False)
@@ -108,7 +127,7 @@ def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns,
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U181")
-def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver, words):
+def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns: Namespace, driver: Driver, words: Wording) -> None:
     """The second pod of an unshareable claim is not scheduled while the first runs, and runs when that has gone."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(), shareable=False)
@@ -125,7 +144,7 @@ def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns, driver, words):
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U182")
-def test_five_pods_bind_at_once_to_an_immediate_claim(ns, driver):
+def test_five_pods_bind_at_once_to_an_immediate_claim(ns: Namespace, driver: Driver) -> None:
     """A claim in the Immediate mode is allocated before there is any pod, and is then reserved for five at once."""
     claim = ns.create_claim(driver.device_class, immediate=True)
     claim.wait_allocated()
@@ -137,7 +156,7 @@ def test_five_pods_bind_at_once_to_an_immediate_claim(ns, driver):
 
 
 @pytest.mark.known_bug("finished-pod-allocated-again")
-def test_claim_of_a_finished_pod_stays_deallocated(ns, driver):
+def test_claim_of_a_finished_pod_stays_deallocated(ns: Namespace, driver: Driver) -> None:
     """When the only pod of a claim has finished, the claim is deallocated, and is not allocated for that pod again."""
     claim = ns.create_claim(driver.device_class)
     ns.create_pod("brief", [claim], [Container("main", [claim], exits=0)]).wait_finished()
@@ -146,3 +165,27 @@ def test_claim_of_a_finished_pod_stays_deallocated(ns, driver):
     ns.run_pod("later", only_on=driver.node)  # The controllers have this long to go back on it.
 
     assert driver.calls().methods().count(ALLOCATE) == 1, "the claim of a finished pod was allocated again"
+
+
+@pytest.mark.nodes(2)
+@pytest.mark.upstream("U185")
+def test_pod_moves_when_its_second_driver_loses_the_race(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """If a pod's second claim no longer fits the chosen node, its first is deallocated, and both go to another."""
+    nodes = cluster.nodes[:2]
+    quick, slow = (drivers.start(devices=1, nodes=nodes) for _ in range(2))
+    first, second = ns.create_claim(quick.device_class, name="first"), ns.create_claim(slow.device_class, name="second")
+
+    with slow.holding(ALLOCATE):
+        pod = ns.create_pod("user", [first, second])
+        context = pod.wait_scheduling_context("with one answer", lambda each: each.get("status"))
+        path = f"/apis/{context['apiVersion']}/namespaces/{ns.name}/podschedulingcontexts/user/status"
+        # The slow driver's answer, from before its rival came: every node will do.
+        cluster.api.update(path, lambda body: body["status"]["resourceClaims"].append({"name": second.name}))
+        first.wait_allocated()
+        (chosen,) = (device.pool for device in first.devices())
+        ns.create_claim(slow.device_class, name="rival").allocate(slow.device(0, chosen))
+    pod.wait_running()
+
+    (other,) = set(nodes) - {chosen}
+    assert (pod.node, pod.devices()) == (other, {quick.device(0, other), slow.device(0, other)})
+    assert [each for each in quick.calls().methods() if "llocate" in each] == [ALLOCATE, "Deallocate", ALLOCATE]

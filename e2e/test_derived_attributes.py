@@ -2,18 +2,18 @@
 
 import pytest
 
-from dra_conformance.testing import Constraint, DeviceSpec
+from dra_conformance.testing import Constraint, DeviceSpec, Drivers, Json, Objects, Scheduler
 
 pytestmark = [pytest.mark.derived_attributes, pytest.mark.gates(DRADerivedAttributes=True)]
 
 NUMA = "derived/numa"
 
 
-def deriving(expression, name=NUMA):
+def deriving(expression: str, name: str = NUMA) -> Json:
     return {"derivedAttributes": [{"name": name, "expression": expression}]}
 
 
-def test_devices_of_two_drivers_match_in_what_is_derived(drivers, scheduler):
+def test_devices_of_two_drivers_match_in_what_is_derived(drivers: Drivers, scheduler: Scheduler) -> None:
     """Two drivers' devices that say the same in different attributes are matched by a derived one, or not at all."""
     cards = drivers.offer([DeviceSpec(f"card-{n}", {"numa": n}) for n in (0, 1)])
     ports = drivers.offer([DeviceSpec(f"port-{n}", {"socket": str(n)}) for n in (1, 2)])
@@ -26,10 +26,11 @@ def test_devices_of_two_drivers_match_in_what_is_derived(drivers, scheduler):
     scheduler.refuses(*requests, constraints=[Constraint(NUMA)])
 
 
-def test_derived_attribute_hides_a_published_one_from_constraints(drivers, scheduler):
+def test_derived_attribute_hides_a_published_one_from_constraints(drivers: Drivers, scheduler: Scheduler) -> None:
     """A constraint compares the derived value where the device publishes an attribute of the same name."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"slot": n}) for n in (1, 2, 3)])
-    by_pairs, same = deriving(f"{driver.attribute('slot')} / 2", f"{driver.name}/slot"), [driver.constraint("slot")]
+    by_pairs = deriving(f"{driver.attribute('slot')} / 2", f"{driver.name}/slot")
+    same = [driver.constraint("slot")]
     scheduler.refuses(driver.request(count=2), constraints=same)
 
     claim = scheduler.allocates(driver.request(count=2, **by_pairs), constraints=same)
@@ -37,7 +38,7 @@ def test_derived_attribute_hides_a_published_one_from_constraints(drivers, sched
     assert claim.device_names() == ["dev-2", "dev-3"]
 
 
-def test_derived_attribute_must_be_used_by_a_constraint(objects):
+def test_derived_attribute_must_be_used_by_a_constraint(objects: Objects) -> None:
     """A claim that derives an attribute which none of its constraints names is invalid."""
     request = objects.request(**deriving("1"))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import ApiError, Pool
+from dra_conformance.testing import ApiError, Claim, Drivers, Json, Objects, Pool, Scheduler, Wording
 
 pytestmark = [pytest.mark.device_status, pytest.mark.gates(DRAResourceClaimDeviceStatus=True)]
 
@@ -13,12 +13,14 @@ ON_OWN_NODE = WRITE_STATUS | {"resourceclaims/driver": ["associated-node:update"
 ON_ANY_NODE = {"resourceclaims/driver": ["arbitrary-node:update"]}
 
 
-def reported(claim):
+def reported(claim: Claim) -> list[Json | None]:
     return [entry.get("data") for entry in claim.status().get("devices", [])]
 
 
 @pytest.mark.upstream("U081")
-def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, objects):
+def test_driver_sets_and_changes_the_status_of_its_device(
+    drivers: Drivers, scheduler: Scheduler, objects: Objects
+) -> None:
     """Conditions, data and network data from the claim's node are stored, and go when the claim is deallocated."""
     driver = drivers.offer()
     claim = scheduler.allocates(driver.device_class)
@@ -38,11 +40,14 @@ def test_driver_sets_and_changes_the_status_of_its_device(drivers, scheduler, ob
     assert reported(claim) == []
 
 
-def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, scheduler, words):
+def test_status_must_be_of_an_allocated_device_and_well_formed(
+    drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """A device status is refused for a device that the claim lacks, with a bad address, or with nine conditions."""
     driver = drivers.offer(2)
     claim = scheduler.allocates(driver.device_class)
-    (device,), (other,) = claim.devices(), driver.devices() - claim.devices()
+    (device,) = claim.devices()
+    (other,) = driver.devices() - claim.devices()
     kinds = [f"Kind{number}" for number in range(9)]
 
     with pytest.raises(ApiError, match="422", check=words.saying(words.device_not_allocated)):
@@ -56,7 +61,9 @@ def test_status_must_be_of_an_allocated_device_and_well_formed(drivers, schedule
 
 @granular
 @pytest.mark.upstream("U082")
-def test_nodes_driver_may_not_report_on_a_claim_of_no_node(drivers, scheduler, objects):
+def test_nodes_driver_may_not_report_on_a_claim_of_no_node(
+    drivers: Drivers, scheduler: Scheduler, objects: Objects
+) -> None:
     """A driver with rights for its own node cannot report on a claim that is tied to no node, and is told why."""
     driver = drivers.offer(0)
     device = driver.pools.publish(["disk"], Pool("network")).device("disk")
@@ -70,7 +77,9 @@ def test_nodes_driver_may_not_report_on_a_claim_of_no_node(drivers, scheduler, o
 @granular
 @pytest.mark.upstream("U083")
 @pytest.mark.parametrize("for_all", [False, True], ids=["for-the-driver", "for-all-drivers"])
-def test_other_account_needs_the_right_for_any_node(drivers, scheduler, objects, for_all):
+def test_other_account_needs_the_right_for_any_node(
+    drivers: Drivers, scheduler: Scheduler, objects: Objects, for_all: bool
+) -> None:
     """To report on a device from no node, an account needs that right for that driver, beside writing the status."""
     driver = drivers.offer(1)
     claim = scheduler.allocates(driver.device_class)

@@ -1,10 +1,32 @@
 """Extended resources, such as `example.com/gpu: 1`, that a DeviceClass stands for."""
 
 import re
+from collections.abc import Callable, Sequence
 
 import pytest
 
-from dra_conformance.testing import ApiError, Container, DeviceClass, comes_true, until
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    ApiError,
+    Cluster,
+    Container,
+    Device,
+    DeviceClass,
+    DevicePlugins,
+    Driver,
+    Drivers,
+    Holders,
+    Namespace,
+    PodResources,
+    Role,
+    Scheduler,
+    Trip,
+    Way,
+    Wording,
+    comes_true,
+    until,
+)
 
 pytestmark = [pytest.mark.extended_resources, pytest.mark.gates(DRAExtendedResource=True)]
 
@@ -12,33 +34,36 @@ since_1_35 = pytest.mark.versions(since="1.35")
 
 
 @pytest.fixture
-def serve(scheduler):
+def serve(scheduler: Scheduler) -> Callable[..., str]:
     """Makes a class for an extended resource, and gives the resource once the scheduler knows the class."""
 
-    def make(driver, name="widget"):
+    def make(driver: Driver, name: str = "widget") -> str:
         resource = f"{driver.name}/{name}"
-        probe = scheduler.allocates(driver.create_class(name, resource=resource))
-        scheduler.release(probe)
-        probe.delete()
-        probe.wait_gone()
+        driver.create_class(name, resource=resource)
+        scheduler.wait_caught_up()
         return resource
 
     return make
 
 
-def asking(resource, count=1, name="main", **more):
-    return Container(name, limits={resource: count}, **more)
+def asking(
+    resource: str, count: int = 1, name: str = "main", *, role: Role = "main", exits: int | None = None
+) -> Container:
+    return Container(name, limits={resource: count}, role=role, exits=exits)
 
 
 @pytest.mark.upstream("U098", "U108")
-def test_container_gets_a_device_for_its_extended_resource(ns, driver, serve):
+def test_container_gets_a_device_for_its_extended_resource(
+    ns: Namespace, driver: Driver, serve: Callable[..., str]
+) -> None:
     """For an extended resource the scheduler makes a claim, whose device reaches only the container that asked."""
     widget = serve(driver)
     others = [Container("init", role="init"), Container("sidecar", role="sidecar")]
 
     pod = ns.run_pod("user", [], [*others, asking(widget)])
 
-    (claim,), status = ns.claims(), pod.get()["status"]["extendedResourceClaimStatus"]
+    (claim,) = ns.claims()
+    status = pod.get()["status"]["extendedResourceClaimStatus"]
     (mapping,) = status["requestMappings"]
     assert (status["resourceClaimName"], mapping["containerName"], mapping["resourceName"]) == (
         claim.name,
@@ -51,7 +76,7 @@ def test_container_gets_a_device_for_its_extended_resource(ns, driver, serve):
 
 
 @pytest.mark.upstream("U099")
-def test_container_may_ask_for_three_resources(ns, driver, serve):
+def test_container_may_ask_for_three_resources(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container that asks for three extended resources gets a device for each."""
     resources = [serve(driver, name) for name in "abc"]
 
@@ -67,7 +92,9 @@ def test_container_may_ask_for_three_resources(ns, driver, serve):
         pytest.param((1, 2, 3), id="one-two-three", marks=pytest.mark.upstream("U101")),
     ],
 )
-def test_each_container_gets_devices_of_its_own(ns, drivers, serve, counts):
+def test_each_container_gets_devices_of_its_own(
+    ns: Namespace, drivers: Drivers, serve: Callable[..., str], counts: tuple[int, ...]
+) -> None:
     """Each container gets as many of an extended resource as it asks for, and no two get the same device."""
     widget = serve(drivers.start(devices=6))
 
@@ -85,13 +112,15 @@ def test_each_container_gets_devices_of_its_own(ns, drivers, serve, counts):
     ],
 )
 @pytest.mark.known_bug("extended-claim-outlives-its-pod")
-def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, phase):
+def test_claim_is_deleted_when_its_pod_has_finished(
+    ns: Namespace, driver: Driver, serve: Callable[..., str], status: int, phase: str
+) -> None:
     """The claim for an extended resource goes when its pod has finished, while the pod's object stays."""
     pod = ns.create_pod("brief", [], [asking(serve(driver), exits=status)])
 
     pod.wait_finished(phase)
-
     assert len(pod.devices()) == 1
+    assert [call.method for call in driver.calls() if call.method in (PREPARE, UNPREPARE)] == [PREPARE, UNPREPARE]
     went_by_itself = comes_true(lambda: not ns.claims())
     pod.delete()
     until("the claim to go with its pod at the latest", ns.claims, lambda claims: not claims)
@@ -99,7 +128,9 @@ def test_claim_is_deleted_when_its_pod_has_finished(ns, driver, serve, status, p
 
 
 @pytest.mark.upstream("U106")
-def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve, words):
+def test_pod_waits_while_all_devices_are_taken(
+    ns: Namespace, drivers: Drivers, serve: Callable[..., str], words: Wording
+) -> None:
     """A pod that asks for an extended resource waits while all its devices are taken, and runs when they are freed."""
     driver = drivers.start(devices=2)
     widget = serve(driver)
@@ -114,7 +145,7 @@ def test_pod_waits_while_all_devices_are_taken(ns, drivers, serve, words):
 
 
 @pytest.mark.upstream("U107")
-def test_malformed_resource_name_is_refused(ns, drivers):
+def test_malformed_resource_name_is_refused(ns: Namespace, drivers: Drivers) -> None:
     """Neither a class nor a pod may have a malformed name of an extended resource."""
     with pytest.raises(ApiError, match=r"422 .*extendedResourceName"):
         drivers.offer(0).create_class("bad", resource="no-domain")
@@ -123,7 +154,7 @@ def test_malformed_resource_name_is_refused(ns, drivers):
 
 
 @pytest.mark.upstream("U109")
-def test_asking_for_none_makes_no_claim(ns, driver, serve):
+def test_asking_for_none_makes_no_claim(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A pod that asks for zero of an extended resource gets no claim and no device, where one that asks for 1 does."""
     resource = serve(driver)
     pod = ns.run_pod("user", [], [asking(resource, 0)])
@@ -135,10 +166,10 @@ def test_asking_for_none_makes_no_claim(ns, driver, serve):
 @pytest.mark.serial
 @pytest.mark.upstream("U110")
 @pytest.mark.known_bug("new-class-wakes-no-pod")
-def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver, words):
+def test_pod_is_woken_when_a_class_takes_on_its_resource(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod that found no node with the resource runs once a class stands for it."""
     pod = ns.create_pod("user", [], [asking(f"{driver.name}/widget")])
-    pod.wait_unschedulable(words.no_such_resource)
+    pod.wait_unschedulable(words.lack_of(f"{driver.name}/widget"))
 
     driver.create_class("widget", resource=f"{driver.name}/widget")
 
@@ -152,7 +183,7 @@ def test_pod_is_woken_when_a_class_takes_on_its_resource(ns, driver, words):
 
 @since_1_35
 @pytest.mark.upstream("U102")
-def test_every_class_has_an_implicit_resource(ns, driver, serve):
+def test_every_class_has_an_implicit_resource(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container may ask by the name of a class, and by an explicit name beside it."""
     limits = {f"deviceclass.resource.kubernetes.io/{driver.name}": 1, serve(driver): 1}
 
@@ -162,9 +193,12 @@ def test_every_class_has_an_implicit_resource(ns, driver, serve):
 @since_1_35
 @pytest.mark.upstream("U103")
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_counts_each_device_once_under_every_name(ns, driver, serve):
+def test_quota_counts_each_device_once_under_every_name(
+    ns: Namespace, driver: Driver, serve: Callable[..., str]
+) -> None:
     """Devices asked for by the explicit name, the implicit one and a claim add up to the same under each."""
-    widget, name = serve(driver), f"widget.{driver.name}"
+    widget = serve(driver)
+    name = f"widget.{driver.name}"
     implicit = f"deviceclass.resource.kubernetes.io/{name}"
     counters = [f"requests.{widget}", f"requests.{implicit}", f"{name}.deviceclass.resource.k8s.io/devices"]
     ns.set_quota(dict.fromkeys(counters, 10))
@@ -181,7 +215,9 @@ def test_quota_counts_each_device_once_under_every_name(ns, driver, serve):
 @pytest.mark.alone
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U111", "U112", "U113")
-def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, cluster):
+def test_device_plugin_comes_first_on_its_own_node(
+    ns: Namespace, drivers: Drivers, device_plugins: DevicePlugins, cluster: Cluster
+) -> None:
     """A plugin serves the resource on its node, with no claim. DRA does elsewhere, and when the plugin has gone."""
     with_plugin, without = cluster.nodes[:2]
     driver = drivers.start(nodes=[with_plugin, without])
@@ -207,22 +243,30 @@ def test_device_plugin_comes_first_on_its_own_node(ns, drivers, device_plugins, 
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.36", until="1.36")
 @pytest.mark.upstream("U172")
-def test_pod_runs_on_while_the_gate_goes_off_and_on(ns, driver, serve, cluster, words):
+def test_pod_runs_on_while_the_gate_goes_off_and_on(
+    ns: Namespace, driver: Driver, serve: Callable[..., str], cluster: Cluster, words: Wording
+) -> None:
     """While DRAExtendedResource is off, an old pod runs on and a new one finds no such resource. It runs afterwards."""
     widget = serve(driver)
     old = ns.run_pod("old", [], [asking(widget)])
-    containers, devices = old.running_containers(), old.devices()
+    containers = old.running_containers()
+    devices = old.devices()
 
     with cluster.gate_off("DRAExtendedResource", ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]):
         new = ns.create_pod("new", [], [asking(widget)])
-        new.wait_unschedulable(words.no_such_resource)
+        new.wait_unschedulable(words.lack_of(widget))
     new.wait_running()
 
     assert (old.running_containers(), old.devices_now()) == (containers, devices)
     assert len(new.devices() | devices) == 2
 
 
-def shape(name, most, *containers, marks=()):
+def shape(
+    name: str,
+    most: int,
+    *containers: tuple[Role, int],
+    marks: Sequence[pytest.MarkDecorator] | pytest.MarkDecorator = (),
+) -> object:
     asked = [(f"{role}-{number}", role, count) for number, (role, count) in enumerate(containers)]
     return pytest.param(asked, most, id=name, marks=marks)
 
@@ -241,13 +285,16 @@ takes_extra = pytest.mark.known_bug("init-container-takes-extra-devices")
         shape("init-after-sidecar", 3, ("init", 1), ("sidecar", 1), ("init", 2), ("main", 1), marks=takes_extra),
     ],
 )
-def test_pod_takes_the_most_that_its_containers_need_at_once(ns, drivers, serve, asked, most):
+def test_pod_takes_the_most_that_its_containers_need_at_once(
+    ns: Namespace, drivers: Drivers, serve: Callable[..., str], asked: list[tuple[str, Role, int]], most: int
+) -> None:
     """As with a device plugin, an init container hands its devices on, and containers that run together share none."""
     widget = serve(drivers.start(devices=6))
 
     pod = ns.run_pod("user", [], [asking(widget, count, name, role=role) for name, role, count in asked])
 
-    in_use, got = set(), {name: pod.devices(name) for name, _, _ in asked}
+    in_use: set[Device] = set()
+    got = {name: pod.devices(name) for name, _, _ in asked}
     for name, role, count in asked:
         # An init container borrows the whole of a later container's request, which may be more than it asked for.
         assert len(got[name]) >= count if role == "init" else len(got[name]) == count
@@ -260,7 +307,9 @@ def test_pod_takes_the_most_that_its_containers_need_at_once(ns, drivers, serve,
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("request-filter-ignored")
-def test_each_container_is_listed_with_its_own_devices(ns, driver, serve, podresources):
+def test_each_container_is_listed_with_its_own_devices(
+    ns: Namespace, driver: Driver, serve: Callable[..., str], podresources: PodResources
+) -> None:
     """Of two containers with an extended resource, PodResources lists each with the device that it got."""
     widget = serve(driver)
     pod = ns.run_pod("user", [], [asking(widget), asking(widget, name="other")])
@@ -275,10 +324,12 @@ def test_each_container_is_listed_with_its_own_devices(ns, driver, serve, podres
 @pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.known_bug("departed-plugin-blocks-its-resource")
-def test_class_takes_over_from_a_device_plugin_that_has_gone(ns, driver, device_plugins, holders):
+def test_class_takes_over_from_a_device_plugin_that_has_gone(
+    ns: Namespace, driver: Driver, device_plugins: DevicePlugins, scheduler: Scheduler
+) -> None:
     """On a node that still lists the resource of a device plugin, with none to allocate, DRA serves it."""
     driver.create_class("successor", resource=device_plugins.resource)
-    holders.serve(driver)
+    scheduler.wait_caught_up()
     with device_plugins.running(driver.node):
         pass
 
@@ -287,3 +338,49 @@ def test_class_takes_over_from_a_device_plugin_that_has_gone(ns, driver, device_
     assert comes_true(pod.is_scheduled), f"a plugin that has gone kept DRA from serving: {pod.scheduling_refusal()}"
     pod.wait_running()
     assert len(pod.devices()) == 1
+
+
+@pytest.fixture
+def rivals(driver: Driver) -> list[DeviceClass]:
+    """Two classes for one resource. The second wins: it is the later, and the first by name if the times are equal."""
+    return [driver.create_class(name, resource=f"{driver.name}/widget") for name in ("loser", "champion")]
+
+
+@pytest.mark.known_bug("competing-classes-lose-the-resource")
+@pytest.mark.parametrize("deleted", [0, 1], ids=["older", "newer"])
+def test_resource_stays_while_one_of_its_classes_does(
+    driver: Driver, scheduler: Scheduler, rivals: list[DeviceClass], deleted: int
+) -> None:
+    """When one of two classes for an extended resource is deleted, the other serves it."""
+    driver.delete_class(rivals[deleted])
+
+    refusal = scheduler.decides_on([], [asking(f"{driver.name}/widget")])
+
+    assert not refusal, f"a class that shares its resource with another does not serve: {refusal}"
+
+
+@pytest.mark.trip
+@pytest.mark.parametrize(
+    "way",
+    [
+        Way("extended"),
+        pytest.param(Way("implicit"), marks=[pytest.mark.versions(since="1.35"), pytest.mark.upstream("U170")]),
+    ],
+    ids=str,
+)
+def test_extended_resource_is_kept_through_each_step(holders: Holders, driver: Driver, trip: Trip, way: Way) -> None:
+    """A pod keeps its extended resource through each step, and the claim of one that goes after a step goes too."""
+    served = holders.serve(driver)
+    resident, visitor = holders.run(way, served, "resident"), holders.run(way, served, "visitor-0")
+    containers = resident.pod.running_containers()
+    devices = resident.claim().devices()
+
+    for step in trip:
+        assert (resident.pod.running_containers(), resident.pod.devices_now("holder")) == (containers, devices), step
+
+        claim = visitor.claim()
+        visitor.pod.delete()
+        claim.wait_gone()
+
+        assert driver.prepared() == {resident.claim().uid}, step
+        visitor = holders.run(way, served, f"visitor-{step.number}")

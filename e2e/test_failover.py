@@ -2,18 +2,24 @@
 
 import pytest
 
+from dra_conformance.testing import Cluster, Driver, Drivers, Namespace, Scheduler, Wording
+
 pytestmark = [pytest.mark.failover, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
 
 
-def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(ns, drivers, cluster):
+def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster, words: Wording
+) -> None:
     """A scheduler that takes the lead keeps a taken device from a waiting pod, and gives it once it is free."""
     driver = drivers.start(devices=1)
     template = ns.create_template(driver.device_class)
-    holder, waiting = ns.run_pod("holder", [template]), ns.create_pod("waiting", [template])
-    waiting.wait_unschedulable()
+    holder = ns.run_pod("holder", [template])
+    scheduler.wait_caught_up()
+    waiting = ns.create_pod("waiting", [template])
+    waiting.wait_unschedulable(words.no_fit)
 
     cluster.change_leader("kube-scheduler")
-    ns.create_parked_pod("later", []).wait_scheduled()  # So it has tried the pod that was waiting.
+    scheduler.wait_caught_up()
 
     assert not waiting.is_scheduled()
 
@@ -23,7 +29,9 @@ def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(ns, dri
     assert waiting.devices() == driver.devices()
 
 
-def test_new_leader_of_the_controller_manager_takes_over_claims(ns, driver, cluster):
+def test_new_leader_of_the_controller_manager_takes_over_claims(
+    ns: Namespace, driver: Driver, cluster: Cluster
+) -> None:
     """A controller manager that takes the lead generates claims only for new pods, and releases an old pod's."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
     old = ns.run_pod("old", [named, template])

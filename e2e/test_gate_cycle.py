@@ -1,10 +1,23 @@
 """A feature gate goes on, off and on again with pods running: everywhere, and in one component at a time."""
 
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, Deadline, PodResourcesError, comes_true, throughout
+from dra_conformance.testing import (
+    UNPREPARE,
+    Cluster,
+    Component,
+    Deadline,
+    Driver,
+    Namespace,
+    PodResources,
+    PodResourcesError,
+    Wording,
+    comes_true,
+    throughout,
+)
 
 pytestmark = [pytest.mark.gate_cycle, pytest.mark.disruptive]
 
@@ -17,14 +30,16 @@ in_kubelet_or_everywhere = pytest.mark.parametrize("where", [("kubelet",), EVERY
 
 
 @pytest.fixture
-def dra_off(ns, driver, cluster):
+def dra_off(ns: Namespace, driver: Driver, cluster: Cluster) -> Callable[..., AbstractContextManager[None]]:
     """Turns DRA off for a block, and asserts what must survive that in any component, and that all recovers."""
 
     @contextmanager
-    def off_in(*components):
+    def off_in(*components: Component) -> Iterator[None]:
         claim = ns.create_claim(driver.device_class, name="resident")
         resident = ns.run_pod("resident", [claim])
-        containers, status, devices = resident.running_containers(), claim.status(), claim.devices()
+        containers = resident.running_containers()
+        status = claim.status()
+        devices = claim.devices()
 
         with cluster.gate_off(DRA, components):
             yield
@@ -48,7 +63,9 @@ def dra_off(ns, driver, cluster):
 
 @dra_can_be_turned_off
 @pytest.mark.parametrize("where", [("kube-apiserver",), EVERYWHERE], ids=["kube-apiserver", "everywhere"])
-def test_api_server_without_dra_drops_the_claims_of_new_pods_only(ns, driver, dra_off, where):
+def test_api_server_without_dra_drops_the_claims_of_new_pods_only(
+    ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]], where: Sequence[Component]
+) -> None:
     """While DRA is off, an old pod keeps its claims through an update, and a new pod loses them and runs without."""
     claim = ns.create_claim(driver.device_class)
     old = ns.run_pod("old", [claim])
@@ -65,7 +82,9 @@ def test_api_server_without_dra_drops_the_claims_of_new_pods_only(ns, driver, dr
 
 @dra_can_be_turned_off
 @pytest.mark.known_bug("controller-ignores-claims")
-def test_controller_manager_without_dra_neither_generates_nor_releases(ns, driver, dra_off):
+def test_controller_manager_without_dra_neither_generates_nor_releases(
+    ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
+) -> None:
     """A controller manager with DRA off generates no claim and releases no pod. With DRA on again, it catches up."""
     template, held = ns.create_template(driver.device_class), ns.create_claim(driver.device_class)
     leaving = ns.run_pod("leaving", [held])
@@ -88,7 +107,9 @@ def test_controller_manager_without_dra_neither_generates_nor_releases(ns, drive
 
 
 @dra_can_be_turned_off
-def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(ns, driver, dra_off):
+def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(
+    ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
+) -> None:
     """A scheduler with DRA off binds a pod with its claim unallocated. The pod runs once the claim is allocated."""
     claim = ns.create_claim(driver.device_class)
 
@@ -106,7 +127,9 @@ def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(ns, driver, 
 
 
 @dra_can_be_turned_off
-def test_kubelet_without_dra_prepares_nothing(ns, driver, dra_off):
+def test_kubelet_without_dra_prepares_nothing(
+    ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
+) -> None:
     """A kubelet with DRA off ignores claims: a new pod starts with no device and no driver call."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(3))
@@ -124,10 +147,18 @@ def test_kubelet_without_dra_prepares_nothing(ns, driver, dra_off):
 @podresources_gates_can_be_turned_off
 @in_kubelet_or_everywhere
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, cluster, where, words):
+def test_get_is_refused_only_while_its_gate_is_off(
+    ns: Namespace,
+    driver: Driver,
+    podresources: PodResources,
+    cluster: Cluster,
+    where: Sequence[Component],
+    words: Wording,
+) -> None:
     """List and the pod are unaffected by KubeletPodResourcesGet, and Get gives the same answer as before afterwards."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
-    before, containers = podresources.get(pod), pod.running_containers()
+    before = podresources.get(pod)
+    containers = pod.running_containers()
     assert before.containers["main"].claims == ["claim"]
 
     with cluster.gate_off("KubeletPodResourcesGet", where):
@@ -142,11 +173,14 @@ def test_get_is_refused_only_while_its_gate_is_off(ns, driver, podresources, clu
 @podresources_gates_can_be_turned_off
 @in_kubelet_or_everywhere
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_devices_are_hidden_only_while_their_gate_is_off(ns, driver, podresources, cluster, where):
+def test_devices_are_hidden_only_while_their_gate_is_off(
+    ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster, where: Sequence[Component]
+) -> None:
     """Without KubeletPodResourcesDynamicResources devices still work. Afterwards, old and new pods show theirs."""
     template = ns.create_template(driver.device_class)
     old = ns.run_pod("old", [template])
-    before, containers = podresources.listed(old), old.running_containers()
+    before = podresources.listed(old)
+    containers = old.running_containers()
 
     with cluster.gate_off("KubeletPodResourcesDynamicResources", where):
         new = ns.run_pod("new", [template])

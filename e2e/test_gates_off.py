@@ -4,10 +4,18 @@ import pytest
 
 from dra_conformance.testing import (
     Container,
+    CounterConsumption,
     DeviceSpec,
+    Driver,
+    Drivers,
     FirstAvailable,
+    Namespace,
+    Objects,
+    PodResources,
     PodResourcesError,
+    Scheduler,
     Template,
+    Wording,
     throughout,
     until,
 )
@@ -16,7 +24,9 @@ pytestmark = pytest.mark.gates_off
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=False)
-def test_get_is_refused_and_list_still_works(ns, driver, podresources, words):
+def test_get_is_refused_and_list_still_works(
+    ns: Namespace, driver: Driver, podresources: PodResources, words: Wording
+) -> None:
     """Without KubeletPodResourcesGet, Get says that it is disabled, and List still has the pod's devices."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
 
@@ -26,7 +36,7 @@ def test_get_is_refused_and_list_still_works(ns, driver, podresources, words):
 
 
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=False)
-def test_devices_work_but_are_not_listed(ns, driver, podresources):
+def test_devices_work_but_are_not_listed(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """Without KubeletPodResourcesDynamicResources, a container gets its device, but List and Get do not show it."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -39,7 +49,7 @@ def test_devices_work_but_are_not_listed(ns, driver, podresources):
 
 
 @pytest.mark.gates(DynamicResourceAllocation=False)
-def test_claims_are_dropped_from_a_new_pod(ns, podresources):
+def test_claims_are_dropped_from_a_new_pod(ns: Namespace, podresources: PodResources) -> None:
     """Without DRA, the API server drops a pod's claims, and the pod runs and is listed as one without any."""
     pod = ns.create_pod("user", [Template("never-created")])
 
@@ -53,7 +63,7 @@ def test_claims_are_dropped_from_a_new_pod(ns, podresources):
 
 
 @pytest.mark.gates(DynamicResourceAllocation=False)
-def test_kubelet_turns_a_driver_away(drivers, words):
+def test_kubelet_turns_a_driver_away(drivers: Drivers, words: Wording) -> None:
     """Without DRA, the kubelet tells a driver that it has no use for its kind of plugin."""
     driver = drivers.create(with_objects=False)
 
@@ -68,7 +78,7 @@ def test_kubelet_turns_a_driver_away(drivers, words):
 
 @pytest.mark.gates(KubeletPodResourcesListUseActivePods=False)
 @pytest.mark.upstream("U152")
-def test_list_keeps_a_finished_pod(ns, podresources):
+def test_list_keeps_a_finished_pod(ns: Namespace, podresources: PodResources) -> None:
     """Without KubeletPodResourcesListUseActivePods, List has a pod that has finished, as it did before 1.34."""
     pod = ns.create_pod("finished", containers=[Container("main", exits=0)])
     pod.wait_finished()
@@ -77,7 +87,7 @@ def test_list_keeps_a_finished_pod(ns, podresources):
 
 
 @pytest.mark.gates(DRAAdminAccess=False)
-def test_admin_request_becomes_an_ordinary_one(ns, drivers, scheduler):
+def test_admin_request_becomes_an_ordinary_one(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAAdminAccess, the field is dropped, and the request waits for a device that is taken."""
     driver = drivers.offer(1)
     ns.allow_admin_access()
@@ -89,7 +99,7 @@ def test_admin_request_becomes_an_ordinary_one(ns, drivers, scheduler):
 
 
 @pytest.mark.gates(DRAPrioritizedList=False)
-def test_request_with_alternatives_is_refused(objects):
+def test_request_with_alternatives_is_refused(objects: Objects) -> None:
     """Without DRAPrioritizedList, the alternatives are dropped, which leaves a request that is invalid."""
     assert "spec.devices.requests[0]" in objects.refusal(
         objects.claim(FirstAvailable("main", [objects.request("one")]))
@@ -97,7 +107,7 @@ def test_request_with_alternatives_is_refused(objects):
 
 
 @pytest.mark.gates(DRAResourceClaimDeviceStatus=False)
-def test_status_of_a_device_is_dropped(drivers, scheduler):
+def test_status_of_a_device_is_dropped(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAResourceClaimDeviceStatus, a driver's report is accepted and not stored."""
     driver = drivers.offer(1)
     claim = scheduler.allocates(driver.device_class)
@@ -108,18 +118,18 @@ def test_status_of_a_device_is_dropped(drivers, scheduler):
 
 
 @pytest.mark.gates(DRAPartitionableDevices=False)
-def test_counters_do_not_limit_allocation(drivers, scheduler):
+def test_counters_do_not_limit_allocation(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAPartitionableDevices, counters are dropped, and partitions that overlap are allocated together."""
-    whole = {"consumesCounters": [{"counterSet": "shared", "counters": {"memory": {"value": "8Gi"}}}]}
+    whole = [CounterConsumption({"memory": "8Gi"})]
     driver = drivers.offer(0)
-    driver.pools.publish([DeviceSpec(name, fields=whole) for name in "ab"], counters={"memory": "8Gi"})
+    driver.pools.publish([DeviceSpec(name, consumes=whole) for name in "ab"], counters={"memory": "8Gi"})
 
     assert "Counters" not in str([each["spec"] for each in driver.slices()])
     assert scheduler.allocates(driver.request(count=2)).device_names() == ["a", "b"]
 
 
 @pytest.mark.gates(DRAConsumableCapacity=False)
-def test_shareable_device_goes_to_one_claim(drivers, scheduler):
+def test_shareable_device_goes_to_one_claim(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAConsumableCapacity, a device that allows several allocations is allocated once, with no share."""
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
 
@@ -128,7 +138,7 @@ def test_shareable_device_goes_to_one_claim(drivers, scheduler):
 
 
 @pytest.mark.gates(DRADeviceTaints=False)
-def test_tainted_device_is_allocated(drivers, scheduler):
+def test_tainted_device_is_allocated(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRADeviceTaints, a device's taints are dropped, and it needs no toleration."""
     driver = drivers.offer([DeviceSpec("tainted", fields={"taints": [{"key": "dra.test/k", "effect": "NoSchedule"}]})])
 
@@ -137,7 +147,7 @@ def test_tainted_device_is_allocated(drivers, scheduler):
 
 
 @pytest.mark.gates(DRADeviceBindingConditions=False)
-def test_pod_is_bound_without_waiting_for_conditions(drivers, scheduler):
+def test_pod_is_bound_without_waiting_for_conditions(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRADeviceBindingConditions, a device's conditions are dropped, and its pod is bound at once."""
     conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
     driver = drivers.offer([DeviceSpec("fabric", fields=conditions)])
@@ -147,13 +157,16 @@ def test_pod_is_bound_without_waiting_for_conditions(drivers, scheduler):
 
 
 @pytest.mark.gates(DRAExtendedResource=False)
-def test_class_does_not_serve_an_extended_resource(ns, drivers, words):
+def test_class_does_not_serve_an_extended_resource(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """Without DRAExtendedResource, a pod that asks for a class's resource finds no node, and gets no claim."""
     driver = drivers.offer()
     driver.create_class("widget", resource=f"{driver.name}/widget")
+    scheduler.wait_caught_up()
 
     pod = ns.create_pod("user", containers=[Container("main", limits={f"{driver.name}/widget": 1})])
-    pod.wait_unschedulable(words.no_such_resource)
+    pod.wait_unschedulable(words.lack_of(f"{driver.name}/widget"))
 
     throughout("no claim and no node", lambda: not (ns.claims() or pod.is_scheduled()), seconds=3)
 
@@ -161,18 +174,23 @@ def test_class_does_not_serve_an_extended_resource(ns, drivers, words):
 @pytest.mark.versions(since="1.34")
 @pytest.mark.gates(ResourceHealthStatus=False)
 @pytest.mark.upstream("U121")
-def test_status_of_a_pod_says_nothing_of_health(ns, drivers):
+def test_status_of_a_pod_says_nothing_of_health(ns: Namespace, drivers: Drivers) -> None:
     """Without ResourceHealthStatus, a driver's reports never appear in the status of its device's pod."""
-    driver = drivers.start(devices=1, health=True)
-    driver.report_health(driver.device(), "Unhealthy")
+    driver = drivers.start(devices=2, health=True)
+    # Each version shows health for at least one of these two kinds of claim.
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class), ns.create_template(driver.device_class)])
+    assert pod.devices() == driver.devices()
 
-    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+    for device in driver.devices():
+        driver.report_health(device, "Unhealthy")
+    pod.label(synced="again")
+    ns.run_pod("later", only_on=driver.node)  # The kubelet writes statuses in order, so it has written the other's.
 
     throughout("no health in the status", pod.health, equals={}, seconds=3)
 
 
 @pytest.mark.gates(DRAResourcePoolStatus=False)
-def test_pool_status_cannot_be_asked_for(ns, drivers, objects):
+def test_pool_status_cannot_be_asked_for(ns: Namespace, drivers: Drivers, objects: Objects) -> None:
     """Without DRAResourcePoolStatus, a request for a pool's status is never answered, though the API takes it."""
     driver = drivers.offer()
     path = objects.create(driver.pools.status_request())

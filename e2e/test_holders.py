@@ -1,20 +1,39 @@
-"""The rules of preparation, clean-up, PodResources, health, eviction and quota, for each way to hold a device."""
+"""The rules of preparation, clean-up, PodResources, health, eviction and quota, for each way to hold a device.
+
+Where the tests of another area have a rule for a named claim or an extended resource in a main container, that way is
+left out here. Those tests run in more lanes and on more versions.
+"""
 
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import replace
 
 import pytest
 
 from dra_conformance.testing import (
+    INJECTED_FAULT,
     PREPARE,
     UNPREPARE,
     ApiError,
+    Claim,
+    Cluster,
     Container,
     Deadline,
+    DeviceClass,
     DeviceSpec,
+    Driver,
+    Drivers,
+    Holder,
+    Holders,
+    Json,
+    Namespace,
+    Objects,
+    PodResources,
     Request,
+    Usable,
     Way,
+    Wording,
     comes_true,
     throughout,
     until,
@@ -26,28 +45,36 @@ A_WHILE = 2
 """Seconds for which a state must last. A controller that undoes it does so within milliseconds."""
 
 
-def in_a_main_container(way):
+def in_a_main_container(way: Way) -> bool:
     """For rules that the control plane keeps alike for every container of a pod."""
     return way.role == "main"
 
 
-def tainted(name, effect):
+def not_plainly_named(way: Way) -> bool:
+    return way != Way("named")
+
+
+def in_a_main_container_but_not_plainly_named(way: Way) -> bool:
+    return in_a_main_container(way) and not_plainly_named(way)
+
+
+def tainted(name: str, effect: str) -> DeviceSpec:
     return DeviceSpec(name, fields={"taints": [{"key": "dra.test/taint", "effect": effect}]})
 
 
 @pytest.fixture
-def served(holders, driver):
+def served(holders: Holders, driver: Driver) -> DeviceClass:
     return holders.serve(driver)
 
 
 @pytest.fixture
-def assert_freed(ns):
+def assert_freed(ns: Namespace) -> Callable[[Holder, Claim], None]:
     """For a pod that has ended. A group holds on until it goes. Then a named claim is deallocated, and others go."""
 
-    def held():
+    def held() -> dict[str, bool]:
         return {claim["metadata"]["uid"]: "allocation" in claim["status"] for claim in ns.objects("ResourceClaim")}
 
-    def check(holder, claim):
+    def check(holder: Holder, claim: Claim) -> None:
         if holder.group:
             throughout("the group to keep its claim", claim.reserved_for, equals={holder.group.uid}, seconds=A_WHILE)
             holder.group.delete()
@@ -58,13 +85,14 @@ def assert_freed(ns):
     return check
 
 
-@pytest.mark.each_way
-def test_device_is_prepared_first_and_reaches_only_its_holder(holders, driver, way):
+@pytest.mark.each_way(only=not_plainly_named)
+def test_device_is_prepared_first_and_reaches_only_its_holder(holders: Holders, driver: Driver, way: Way) -> None:
     """No container starts before the prepare. The holder gets device and configuration, and its neighbour no trace."""
     served = holders.serve(driver, [driver.config({"set-by": "class"})])
     with driver.holding(PREPARE):
         holder = holders.create(way, served)
-        pod, claim = holder.pod, holder.claim()
+        pod = holder.pod
+        claim = holder.claim()
         driver.wait_call(PREPARE, claim)
         throughout("no container to start", pod.started_containers, equals=[], seconds=A_WHILE)
     pod.wait_running()
@@ -83,15 +111,17 @@ def test_device_is_prepared_first_and_reaches_only_its_holder(holders, driver, w
 
 
 @pytest.mark.each_way
-def test_holder_that_crashes_keeps_its_device(holders, driver, served, way):
+def test_holder_that_crashes_keeps_its_device(holders: Holders, driver: Driver, served: DeviceClass, way: Way) -> None:
     """After a failed prepare has been repeated, a container that keeps crashing has the same claim at each start."""
     with driver.failing(PREPARE):
         holder = holders.create(way, served, restarts=True, exits=1)
-        pod, claim = holder.pod, holder.claim()
-        pod.wait_event("FailedPrepareDynamicResources", "a fault that the test injected")
+        pod = holder.pod
+        claim = holder.claim()
+        pod.wait_event("FailedPrepareDynamicResources", INJECTED_FAULT)
         assert pod.started_containers() == []
     pod.wait_event("Started", hurry=True)
-    calls, status = driver.history(claim), claim.status()
+    calls = driver.history(claim)
+    status = claim.status()
 
     until("the holder to restart", pod.restart_counts, lambda counts: counts.get("holder"))
 
@@ -100,14 +130,17 @@ def test_holder_that_crashes_keeps_its_device(holders, driver, served, way):
     assert UNPREPARE not in driver.history(claim).methods()[len(calls) :]
 
 
-@pytest.mark.each_way
-def test_deleted_pod_gives_its_device_back_in_order(holders, driver, served, assert_freed, way):
+@pytest.mark.each_way(only=not_plainly_named)
+def test_deleted_pod_gives_its_device_back_in_order(
+    holders: Holders, driver: Driver, served: DeviceClass, assert_freed: Callable[[Holder, Claim], None], way: Way
+) -> None:
     """The holder ends, then its claim is unprepared, then its pod goes, and only then is the claim freed for good."""
     lingers = way.role != "init"
     holder = holders.run(way, served, lingers=lingers)
-    pod, claim = holder.pod, holder.claim()
+    pod = holder.pod
+    claim = holder.claim()
 
-    def state():
+    def state() -> tuple[object, ...]:
         return pod.is_gone(), claim.reserved_for(), driver.history(claim).methods()
 
     with driver.holding(UNPREPARE):
@@ -125,8 +158,18 @@ def test_deleted_pod_gives_its_device_back_in_order(holders, driver, served, ass
     assert (driver.history(claim).methods(), driver.prepared()) == ([PREPARE, UNPREPARE], set())
 
 
-@pytest.mark.each_way(bugs={"extended-claim-outlives-its-pod": lambda way: way.source == "extended"})
-def test_finished_pod_gives_its_device_back(ns, holders, driver, served, assert_freed, way):
+@pytest.mark.each_way(
+    only=lambda way: way not in (Way("named"), Way("extended")),
+    bugs={"extended-claim-outlives-its-pod": lambda way: way.source == "extended"},
+)
+def test_finished_pod_gives_its_device_back(
+    ns: Namespace,
+    holders: Holders,
+    driver: Driver,
+    served: DeviceClass,
+    assert_freed: Callable[[Holder, Claim], None],
+    way: Way,
+) -> None:
     """When a pod has finished, its claim is unprepared and freed for good, while the pod's object stays."""
     with driver.holding(PREPARE):
         holder = holders.create(way, served, finishes=True)
@@ -141,9 +184,11 @@ def test_finished_pod_gives_its_device_back(ns, holders, driver, served, assert_
     assert_freed(holder, claim)
 
 
-@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
-def test_force_deleted_pod_gives_its_device_back(holders, driver, served, assert_freed, way):
+def test_force_deleted_pod_gives_its_device_back(
+    holders: Holders, driver: Driver, served: DeviceClass, assert_freed: Callable[[Holder, Claim], None], way: Way
+) -> None:
     """The claim of a pod whose object was removed with no grace is unprepared, and freed for good."""
     holder = holders.run(way, served, "forced")
     claim = holder.claim()
@@ -155,9 +200,12 @@ def test_force_deleted_pod_gives_its_device_back(holders, driver, served, assert
 
 
 @pytest.mark.each_way(
-    only=in_a_main_container, bugs={"extended-claim-outlives-its-pod": lambda way: way == Way("extended")}
+    only=in_a_main_container_but_not_plainly_named,
+    bugs={"extended-claim-outlives-its-pod": lambda way: way == Way("extended")},
 )
-def test_claim_in_use_outlasts_its_deletion(ns, holders, driver, served, way):
+def test_claim_in_use_outlasts_its_deletion(
+    ns: Namespace, holders: Holders, driver: Driver, served: DeviceClass, way: Way
+) -> None:
     """A claim that is deleted under a running pod stays as it is, gets no successor, and goes with its consumer."""
     holder = holders.run(way, served)
     claim = holder.claim()
@@ -175,8 +223,8 @@ def test_claim_in_use_outlasts_its_deletion(ns, holders, driver, served, way):
     until("no claim to be left", ns.claims, equals=[])
 
 
-@pytest.mark.each_way
-def test_device_has_one_holder_at_a_time(holders, drivers, words, way):
+@pytest.mark.each_way(only=lambda way: way not in (Way("named"), Way("extended")))
+def test_device_has_one_holder_at_a_time(holders: Holders, drivers: Drivers, words: Wording, way: Way) -> None:
     """A pod waits for as long as another holds the only device in the same way, and gets it when that has gone."""
     driver = drivers.offer(1)
     served = holders.serve(driver)
@@ -196,12 +244,12 @@ def test_device_has_one_holder_at_a_time(holders, drivers, words, way):
     only=lambda way: in_a_main_container(way) and way.source != "named",
     bugs={"long-name-gets-no-extended-claim": lambda way: way.by_resource},
 )
-def test_longest_name_gets_a_claim(holders, drivers, way):
+def test_longest_name_gets_a_claim(holders: Holders, drivers: Drivers, way: Way) -> None:
     """A pod or a group whose name has the 253 characters that are allowed gets a claim like any other."""
     driver = drivers.offer()
     pod = holders.create(way, holders.serve(driver), ".".join(["n" * 63] * 4)[:253], parked=True).pod
 
-    def complaints():
+    def complaints() -> list[str]:
         return [each for each in pod.events("FailedScheduling") if "metadata.generateName" in each]
 
     until("the pod to be scheduled, or to fail to be", lambda: pod.is_scheduled() or complaints())
@@ -211,10 +259,13 @@ def test_longest_name_gets_a_claim(holders, drivers, way):
 
 @pytest.mark.each_way
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_podresources_lists_the_device_under_its_holder(holders, served, podresources, way):
+def test_podresources_lists_the_device_under_its_holder(
+    holders: Holders, served: DeviceClass, podresources: PodResources, way: Way
+) -> None:
     """List and Get give claim and devices for a holder that still runs and for no other container, and keep to it."""
     holder = holders.run(way, served, count=2)
-    pod, claim = holder.pod, holder.claim()
+    pod = holder.pod
+    claim = holder.claim()
 
     entry = podresources.listed(pod)
 
@@ -228,17 +279,15 @@ def test_podresources_lists_the_device_under_its_holder(holders, served, podreso
 
 
 @pytest.mark.each_way(
-    only=lambda way: way.role != "init",
+    only=lambda way: way.role != "init" and way not in (Way("named"), Way("generated")),
     bugs={
-        "no-health-for-generated-claims": lambda way: way == Way("generated"),
-        "no-health-for-named-claims": lambda way: way == Way("named"),
         "no-health-for-extended-resources": lambda way: way.by_resource,
         "no-health-for-sidecars": lambda way: way.role == "sidecar",
     },
 )
 @pytest.mark.versions(since="1.34")
 @pytest.mark.gates(ResourceHealthStatus=True)
-def test_health_is_shown_for_the_holder(holders, drivers, cluster, way):
+def test_health_is_shown_for_the_holder(holders: Holders, drivers: Drivers, cluster: Cluster, way: Way) -> None:
     """A pod's status follows the health of the device that a running container holds, and keeps to the last report."""
     driver = drivers.start(health=True)
     served = holders.serve(driver)
@@ -247,7 +296,8 @@ def test_health_is_shown_for_the_holder(holders, drivers, cluster, way):
 
     for state in ("Unhealthy", "Healthy"):
         for each in (holder, control):
-            driver.report_health(*each.devices(), state)
+            (device,) = each.devices()
+            driver.report_health(device, state)
         control.pod.wait_health(state, container="holder")  # So the kubelet has had both reports.
         holder.pod.wait_health(state, container="holder", hurry=True, deadline=Deadline.GLANCE)
 
@@ -257,10 +307,11 @@ def test_health_is_shown_for_the_holder(holders, drivers, cluster, way):
 
 @pytest.mark.each_way(bugs={"taint-spares-extended-resources": lambda way: way.by_resource})
 @pytest.mark.gates(DRADeviceTaints=True)
-def test_no_execute_evicts_the_holder_of_that_device(holders, drivers, way):
+def test_no_execute_evicts_the_holder_of_that_device(holders: Holders, drivers: Drivers, way: Way) -> None:
     """A NoExecute taint evicts the pod that holds the device, and not one that holds another in the same way."""
     driver = drivers.offer(0)
-    published, served = driver.pools.publish(["a", "b", "c"]), holders.serve(driver)
+    published = driver.pools.publish(["a", "b", "c"])
+    served = holders.serve(driver)
     hit, spared = (holders.create(way, served, name, parked=True) for name in ("hit", "spared"))
     witness = holders.create(Way(), served, "witness", parked=True)
     for each in (hit, spared, witness):
@@ -274,9 +325,11 @@ def test_no_execute_evicts_the_holder_of_that_device(holders, drivers, way):
     throughout("the other pod to stay", lambda: not spared.pod.is_leaving(), seconds=A_WHILE)
 
 
-@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.gates(DRADeviceTaints=True)
-def test_tainted_device_is_withheld_until_it_is_clean(holders, drivers, words, way):
+def test_tainted_device_is_withheld_until_it_is_clean(
+    holders: Holders, drivers: Drivers, words: Wording, way: Way
+) -> None:
     """A pod waits while the only device has a NoSchedule taint, and gets it when the taint has gone."""
     driver = drivers.offer(0)
     published = driver.pools.publish([tainted("only", "NoSchedule")])
@@ -294,15 +347,17 @@ FABRIC = DeviceSpec("fabric", fields={"bindingConditions": ["Attached"], "bindin
 has_binding = pytest.mark.gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
 
 
-def allocated_claim(ns):
+def allocated_claim(ns: Namespace) -> Claim:
     """Until a pod is bound, its status need not name the claim for its extended resources."""
     (claim,) = until("an allocated claim", lambda: [each for each in ns.claims() if each.is_allocated()])
     return claim
 
 
-@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @has_binding
-def test_holder_is_bound_only_when_its_device_is_ready(ns, holders, drivers, way):
+def test_holder_is_bound_only_when_its_device_is_ready(
+    ns: Namespace, holders: Holders, drivers: Drivers, way: Way
+) -> None:
     """A pod whose device has a binding condition stays unbound until the driver reports that condition as true."""
     driver = drivers.offer([FABRIC])
     pod = holders.create(way, holders.serve(driver), parked=True).pod
@@ -314,9 +369,11 @@ def test_holder_is_bound_only_when_its_device_is_ready(ns, holders, drivers, way
     pod.wait_scheduled()
 
 
-@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @has_binding
-def test_holder_gets_another_device_when_binding_fails(ns, holders, drivers, way):
+def test_holder_gets_another_device_when_binding_fails(
+    ns: Namespace, holders: Holders, drivers: Drivers, way: Way
+) -> None:
     """When its device reports a binding failure, a pod is bound with the one that replaces it, and has one claim."""
     driver = drivers.offer(0)
     published = driver.pools.publish([FABRIC])
@@ -333,7 +390,9 @@ def test_holder_gets_another_device_when_binding_fails(ns, holders, drivers, way
 
 @pytest.mark.each_way(only=in_a_main_container)
 @has_binding
-def test_pod_that_goes_before_it_is_bound_gives_its_device_back(ns, holders, drivers, assert_freed, way):
+def test_pod_that_goes_before_it_is_bound_gives_its_device_back(
+    ns: Namespace, holders: Holders, drivers: Drivers, assert_freed: Callable[[Holder, Claim], None], way: Way
+) -> None:
     """The claim of a pod that is deleted while it waits for its device to become ready is freed for good."""
     holder = holders.create(way, holders.serve(drivers.offer([FABRIC])), parked=True)
     claim = allocated_claim(ns)
@@ -345,9 +404,11 @@ def test_pod_that_goes_before_it_is_bound_gives_its_device_back(ns, holders, dri
     assert_freed(replace(holder, group=None), claim)
 
 
-@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.gates(DRAConsumableCapacity=True)
-def test_holders_share_a_device_up_to_its_capacity(holders, drivers, words, way):
+def test_holders_share_a_device_up_to_its_capacity(
+    holders: Holders, drivers: Drivers, words: Wording, way: Way
+) -> None:
     """Each holder of a shared device is charged the default of its capacity, and one for which none is left waits."""
     memory = {"value": "2Gi", "requestPolicy": {"default": "1Gi"}}
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True, "capacity": {"m": memory}})])
@@ -359,19 +420,19 @@ def test_holders_share_a_device_up_to_its_capacity(holders, drivers, words, way)
     holders.create(way, served, "third", parked=True).pod.wait_unschedulable(words.no_fit)
 
 
-def class_counter(served):
+def class_counter(served: DeviceClass) -> str:
     return f"{served.name}.deviceclass.resource.k8s.io/devices"
 
 
-def implicit_counter(served):
+def implicit_counter(served: DeviceClass) -> str:
     return f"requests.deviceclass.resource.kubernetes.io/{served.name}"
 
 
-def explicit_counter(served):
+def explicit_counter(served: DeviceClass) -> str:
     return f"requests.{served.driver}/widget"
 
 
-def exceeds_the_quota(objects, words, body):
+def exceeds_the_quota(objects: Objects, words: Wording, body: Json) -> bool:
     try:
         objects.try_out(body)
     except ApiError as error:
@@ -392,7 +453,15 @@ under_other_names = [pytest.mark.versions(since="1.35"), pytest.mark.gates(DRAEx
     ],
 )
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, objects, words, counter, way):
+def test_quota_counts_a_holder_once_and_stops_the_next(
+    ns: Namespace,
+    holders: Holders,
+    drivers: Drivers,
+    objects: Objects,
+    words: Wording,
+    counter: Callable[[DeviceClass], str],
+    way: Way,
+) -> None:
     """A quota admits a holder that fills it, keeps out one more, and is empty again when its claim has gone."""
     driver = drivers.offer()
     served = holders.serve(driver)
@@ -425,7 +494,9 @@ def test_quota_counts_a_holder_once_and_stops_the_next(ns, holders, drivers, obj
 @pytest.mark.versions(since="1.35")
 @pytest.mark.gates(DRAExtendedResource=True)
 @pytest.mark.creates(kind="ResourceQuota")
-def test_quota_on_the_implicit_name_needs_no_explicit_one(ns, drivers, objects, words):
+def test_quota_on_the_implicit_name_needs_no_explicit_one(
+    ns: Namespace, drivers: Drivers, objects: Objects, words: Wording
+) -> None:
     """A quota on a class's implicit resource refuses a claim as it refuses a pod, though the class declares no name."""
     plain = drivers.offer().device_class
     pod = ns.pod_body("greedy", [], [Container("main", limits={implicit_counter(plain).removeprefix("requests."): 2})])
@@ -437,18 +508,21 @@ def test_quota_on_the_implicit_name_needs_no_explicit_one(ns, drivers, objects, 
     assert exceeds_the_quota(objects, words, claim), "the quota refused a pod, but not a claim for the same devices"
 
 
-@pytest.mark.each_way(only=lambda way: in_a_main_container(way) or way.by_resource)
+@pytest.mark.each_way(only=lambda way: in_a_main_container_but_not_plainly_named(way) or way.by_resource)
 @pytest.mark.disruptive
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_holder_outlasts_a_restart_of_the_kubelet(holders, driver, served, cluster, podresources, way):
+def test_holder_outlasts_a_restart_of_the_kubelet(
+    holders: Holders, driver: Driver, served: DeviceClass, cluster: Cluster, podresources: PodResources, way: Way
+) -> None:
     """A restarted kubelet leaves the holder running and listed as before, and unprepares its claim when it goes."""
     holder = holders.run(way, served)
-    pod, claim = holder.pod, holder.claim()
+    pod = holder.pod
+    claim = holder.claim()
     before = (pod.running_containers(), podresources.get(pod), {claim.uid})
 
     cluster.restart_kubelet(driver.node)
 
-    def state():
+    def state() -> tuple[object, ...]:
         return pod.running_containers(), podresources.get(pod), driver.prepared()
 
     throughout("the pod to run on with its claim", state, equals=before, seconds=A_WHILE)
@@ -459,12 +533,16 @@ def test_holder_outlasts_a_restart_of_the_kubelet(holders, driver, served, clust
 @pytest.mark.each_way(only=lambda way: str(way) in ("generated-init", "extended-sidecar", "group-generated"))
 @pytest.mark.disruptive
 @pytest.mark.nodes(2)
-def test_holder_has_its_device_again_after_a_power_cut(holders, drivers, cluster, way):
+def test_holder_has_its_device_again_after_a_power_cut(
+    holders: Holders, drivers: Drivers, cluster: Cluster, way: Way
+) -> None:
     """When a node has lost its power, a pod that restarts has its claim prepared anew before its holder runs again."""
     driver = drivers.start(nodes=cluster.nodes[-1:])
     holder = holders.run(way, holders.serve(driver), restarts=True)
-    pod, claim = holder.pod, holder.claim()
-    status, containers = claim.status(), pod.running_containers()
+    pod = holder.pod
+    claim = holder.claim()
+    status = claim.status()
+    containers = pod.running_containers()
 
     with cluster.node_down(driver.node):
         pass
@@ -476,14 +554,17 @@ def test_holder_has_its_device_again_after_a_power_cut(holders, drivers, cluster
 
 
 @pytest.mark.gates(DRAExtendedResource=True)
-def test_pod_holds_devices_in_several_ways_at_once(ns, holders, driver, served):
+def test_pod_holds_devices_in_several_ways_at_once(
+    ns: Namespace, holders: Holders, driver: Driver, served: DeviceClass
+) -> None:
     """A container with a named claim, a template and an extended resource of one class gets three devices."""
-    claims = [ns.create_claim(served), ns.create_template(served)]
+    named, template = ns.create_claim(served), ns.create_template(served)
+    claims: list[Usable] = [named, template]
 
     pod = ns.run_pod("user", claims, [Container("main", claims, limits={f"{driver.name}/widget": 1})])
 
     assert len(pod.devices()) == 3
-    assert pod.devices() == claims[0].devices() | pod.claim(claims[1]).devices() | pod.claim().devices()
+    assert pod.devices() == named.devices() | pod.claim(template).devices() | pod.claim().devices()
     pod.delete()
     assert driver.prepared() == set()
 
@@ -491,7 +572,7 @@ def test_pod_holds_devices_in_several_ways_at_once(ns, holders, driver, served):
 @pytest.mark.hazardous  # With the bug, the kubelet goes on trying to unprepare the claim.
 @pytest.mark.known_bug("claim-listed-twice-is-never-prepared")
 @pytest.mark.recommended
-def test_claim_that_a_pod_lists_twice_is_prepared(ns, driver):
+def test_claim_that_a_pod_lists_twice_is_prepared(ns: Namespace, driver: Driver) -> None:
     """A pod that has two entries for one claim starts, and each entry leads to the claim's device."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device())
@@ -499,7 +580,7 @@ def test_claim_that_a_pod_lists_twice_is_prepared(ns, driver):
     pod = ns.create_pod("user", [one, two], [Container("main", [one]), Container("other", [two])], node=driver.node)
     claim.wait_reserved_for(pod)
 
-    def complaints():
+    def complaints() -> list[str]:
         pod.label(nudged=secrets.token_hex(4))
         refusals = pod.events("FailedPrepareDynamicResources")
         return [each for each in refusals if re.search("NodePrepareResources (left out|skipped) 1 ", each)]

@@ -2,23 +2,23 @@
 
 import pytest
 
-from dra_conformance.testing import DeviceSpec
+from dra_conformance.testing import DeviceSpec, Drivers, Objects, Scheduler, Wording
 
 pytestmark = [pytest.mark.list_attributes, pytest.mark.gates(DRAListTypeAttributes=True)]
 
 
-def having(*lists):
+def having(*lists: list[int]) -> list[DeviceSpec]:
     return [DeviceSpec(f"dev-{n}", fields={"attributes": {"bus": {"ints": each}}}) for n, each in enumerate(lists)]
 
 
 @pytest.mark.known_bug("list-attributes-never-match")
-def test_lists_match_only_if_all_have_a_value_in_common(drivers, scheduler, words):
+def test_lists_match_only_if_all_have_a_value_in_common(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """Under matchAttribute, some value is in every device's list. To overlap with the first is not enough."""
     driver = drivers.offer(having([1, 2], [1], [2], [3, 1], [3, 1]))
     same_bus = [driver.constraint("bus")]
     scheduler.release(scheduler.allocates(driver.request(count=5)))
 
-    pair, refusal = scheduler.answers(driver.request(count=2), constraints=same_bus)
+    pair, refusal = scheduler.decides(driver.request(count=2), constraints=same_bus)
     assert words.no_fit not in refusal, "no two lists matched, though two are the same"
     scheduler.release(pair)
     claim = scheduler.allocates(driver.request(count=4), constraints=same_bus)
@@ -35,7 +35,9 @@ def test_lists_match_only_if_all_have_a_value_in_common(drivers, scheduler, word
         pytest.param("version", "1.2.3", "1.2.4", 'semver("1.2.3")', id="version"),
     ],
 )
-def test_includes_selects_a_list_or_a_single_value(drivers, scheduler, kind, wanted, other, literal):
+def test_includes_selects_a_list_or_a_single_value(
+    drivers: Drivers, scheduler: Scheduler, kind: str, wanted: object, other: object, literal: str
+) -> None:
     """`includes` is true of a list that has the value and of that value alone, and of nothing else."""
     values = {
         "list-with": {f"{kind}s": [other, wanted]},
@@ -52,13 +54,14 @@ def test_includes_selects_a_list_or_a_single_value(drivers, scheduler, kind, wan
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("list-attributes-never-match")
-def test_lists_are_distinct_only_if_no_two_overlap(drivers, scheduler, words):
+def test_lists_are_distinct_only_if_no_two_overlap(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """Under distinctAttribute, no value is in the lists of two devices. To differ as lists is not enough."""
     driver = drivers.offer(having([1, 2], [2, 3], [3, 4]))
-    requests, apart = [driver.request(name) for name in "abc"], [driver.constraint("bus", distinct=True)]
+    requests = [driver.request(name) for name in "abc"]
+    apart = [driver.constraint("bus", distinct=True)]
     scheduler.release(scheduler.allocates(*requests))
 
-    pair, refusal = scheduler.answers(*requests[:2], constraints=apart)
+    pair, refusal = scheduler.decides(*requests[:2], constraints=apart)
     assert words.no_fit not in refusal, "no two lists were distinct, though two have no value in common"
 
     assert pair.device_names() == ["dev-0", "dev-2"]
@@ -68,7 +71,9 @@ def test_lists_are_distinct_only_if_no_two_overlap(drivers, scheduler, words):
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("list-attributes-never-match")
-def test_single_value_is_not_distinct_from_a_list_that_has_it(drivers, scheduler, words):
+def test_single_value_is_not_distinct_from_a_list_that_has_it(
+    drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """Under distinctAttribute, a single value counts as a list of one."""
     driver = drivers.offer([*having([1, 2]), DeviceSpec("single", {"bus": 1})])
     requests = [driver.request(name) for name in "ab"]
@@ -80,10 +85,10 @@ def test_single_value_is_not_distinct_from_a_list_that_has_it(drivers, scheduler
     assert words.says(words.no_fit, refusal)
 
 
-def test_list_is_never_empty_and_a_device_has_48_values_at_most(objects):
+def test_list_is_never_empty_and_a_device_has_48_values_at_most(objects: Objects) -> None:
     """A list needs a value, and the values of a device's lists and single attributes together are limited to 48."""
 
-    def refusal(*lengths):
+    def refusal(*lengths: int) -> str:
         attributes = {f"list{n}": {"ints": list(range(length))} for n, length in enumerate(lengths)}
         device = DeviceSpec("dev", fields={"attributes": attributes | {"single": {"int": 1}}})
         return objects.refusal(objects.slice([device]))

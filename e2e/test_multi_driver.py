@@ -2,18 +2,29 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, until
+from dra_conformance.testing import (
+    INJECTED_FAULT,
+    PREPARE,
+    UNPREPARE,
+    Claim,
+    Cluster,
+    Container,
+    Driver,
+    Drivers,
+    Namespace,
+    until,
+)
 
 pytestmark = [pytest.mark.multi_driver, pytest.mark.versions(since="1.31")]
 
 
-def offering(services, since, row):
+def offering(services: list[str], since: str, row: str) -> object:
     marks = [pytest.mark.versions(since=since, of="kubelet"), pytest.mark.upstream(row)]
     return pytest.param(services, id="+".join(services), marks=marks)
 
 
 @pytest.fixture
-def joint(ns, driver, other_driver):
+def joint(ns: Namespace, driver: Driver, other_driver: Driver) -> Claim:
     """A claim with one device of each driver."""
     return ns.create_claim(driver.request("a"), other_driver.request("b"))
 
@@ -26,7 +37,7 @@ def joint(ns, driver, other_driver):
         offering(["v1", "v1beta1"], "1.32", "U059"),
     ],
 )
-def test_pod_gets_four_claims_of_two_drivers(ns, drivers, services):
+def test_pod_gets_four_claims_of_two_drivers(ns: Namespace, drivers: Drivers, services: list[str]) -> None:
     """Each driver is asked for its own two claims, through a version of the service that it offers."""
     pair = [drivers.start(services=services) for _ in range(2)]
     claims = {
@@ -43,7 +54,9 @@ def test_pod_gets_four_claims_of_two_drivers(ns, drivers, services):
 
 
 @pytest.mark.upstream("U060")
-def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(ns, driver, other_driver, joint):
+def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(
+    ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
+) -> None:
     """Both drivers of a claim are called once to prepare and once to unprepare, and the container gets both devices."""
     pod = ns.run_pod("user", [joint])
 
@@ -55,11 +68,11 @@ def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(ns, driver, oth
 
 
 @pytest.mark.upstream("U061")
-def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns, other_driver, joint):
+def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns: Namespace, other_driver: Driver, joint: Claim) -> None:
     """A pod does not start while one of its claim's two drivers fails to prepare, and gets both devices after."""
     with other_driver.failing(PREPARE):
         pod = ns.create_pod("user", [joint])
-        pod.wait_event("FailedPrepareDynamicResources", containing="a fault that the test injected")
+        pod.wait_event("FailedPrepareDynamicResources", containing=INJECTED_FAULT)
 
         assert pod.started_containers() == []
 
@@ -70,7 +83,9 @@ def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns, other_driver, jo
 
 @pytest.mark.slow
 @pytest.mark.upstream("U062")
-def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(ns, driver, other_driver, joint):
+def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(
+    ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
+) -> None:
     """A pod whose claim has two drivers succeeds only when both have unprepared."""
     with other_driver.failing(UNPREPARE):
         pod = ns.create_pod("brief", [joint], [Container("main", [joint], exits=0)])
@@ -86,10 +101,12 @@ def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(ns, driver, other_
 @pytest.mark.alone
 @pytest.mark.versions(since="1.34", of="kubelet")
 @pytest.mark.upstream("U065")
-def test_claims_in_use_are_counted_by_driver(ns, driver, other_driver, joint, cluster):
+def test_claims_in_use_are_counted_by_driver(
+    ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim, cluster: Cluster
+) -> None:
     """The kubelet's gauge of claims in use counts a claim under each of its drivers, until its pod has gone."""
 
-    def gauge():
+    def gauge() -> dict[str, float]:
         samples = cluster.kubelet_metrics(driver.node).samples("dra_resource_claims_in_use")
         return {labels["driver_name"]: value for labels, value in samples}
 

@@ -1,8 +1,20 @@
 """Exclusive CPUs and device plugins beside DRA, and how PodResources reports them."""
 
+from collections.abc import Sequence
+
 import pytest
 
-from dra_conformance.testing import Container
+from dra_conformance.testing import (
+    Cluster,
+    Container,
+    DevicePlugins,
+    Driver,
+    Drivers,
+    Json,
+    Namespace,
+    PodResources,
+    Usable,
+)
 
 pytestmark = [
     pytest.mark.node_resources,
@@ -10,22 +22,25 @@ pytestmark = [
 ]
 
 
-def plugin_devices(entry, resource):
+def plugin_devices(entry: Json, resource: str) -> list[tuple[str, Json | None]]:
     """Each id with its topology."""
     found = [each for each in entry["devices"] if each["resource"] == resource]
     return sorted((device, each.get("topology")) for each in found for device in each["ids"])
 
 
-def guaranteed(name, cpu, uses=()):
+def guaranteed(name: str, cpu: str, uses: Sequence[Usable] = ()) -> Container:
     return Container(name, uses, limits={"cpu": cpu, "memory": "64Mi"})
 
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U042", "U148", "U153", "U154")
-def test_pod_holds_a_plugins_device_and_a_claim_together(ns, driver, device_plugins, podresources, cluster):
+def test_pod_holds_a_plugins_device_and_a_claim_together(
+    ns: Namespace, driver: Driver, device_plugins: DevicePlugins, podresources: PodResources, cluster: Cluster
+) -> None:
     """A pod gets a device plugin's device beside a claim's. PodResources lists each, also after a kubelet restart."""
     device_plugins.start(driver.node)
-    resource, claim = device_plugins.resource, ns.create_claim(driver.device_class)
+    resource = device_plugins.resource
+    claim = ns.create_claim(driver.device_class)
 
     pod = ns.run_pod("user", [claim], [Container("main", [claim], limits={resource: 1}), Container("bare")])
     entry = podresources.listed(pod)
@@ -44,7 +59,9 @@ def test_pod_holds_a_plugins_device_and_a_claim_together(ns, driver, device_plug
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U148", "U154", "U155", "U156", "U159")
-def test_exclusive_cpus_are_reported_beside_a_claim(ns, drivers, podresources, cluster):
+def test_exclusive_cpus_are_reported_beside_a_claim(
+    ns: Namespace, drivers: Drivers, podresources: PodResources, cluster: Cluster
+) -> None:
     """Only the static policy has CPUs to allocate: all but one. Only a container that asks for whole ones gets any."""
     node = cluster.nodes[-1]
     online = int(cluster.api.get(f"/api/v1/nodes/{node}")["status"]["capacity"]["cpu"])
@@ -54,7 +71,8 @@ def test_exclusive_cpus_are_reported_beside_a_claim(ns, drivers, podresources, c
     containers = [guaranteed("main", "1", [claim]), guaranteed("fraction", "100m"), guaranteed("other", "50m")]
 
     pod = ns.run_pod("user", [claim], containers)
-    entry, allocatable = podresources.listed(pod), podresources.allocatable(node)["cpu_ids"]
+    entry = podresources.listed(pod)
+    allocatable = podresources.allocatable(node)["cpu_ids"]
 
     cpus = {name: each.other["cpu_ids"] for name, each in entry.containers.items()}
     assert (len(cpus["main"]), cpus["fraction"], cpus["other"]) == (1, [], [])
@@ -65,7 +83,7 @@ def test_exclusive_cpus_are_reported_beside_a_claim(ns, drivers, podresources, c
 
 @pytest.mark.hazardous
 @pytest.mark.upstream("U162")
-def test_flood_of_calls_meets_the_rate_limit(podresources, cluster):
+def test_flood_of_calls_meets_the_rate_limit(podresources: PodResources, cluster: Cluster) -> None:
     """The first call succeeds, some of those that follow at once are rejected, and later ones succeed again."""
     first, *rest = podresources.flood(cluster.nodes[0], 300)
 

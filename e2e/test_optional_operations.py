@@ -1,17 +1,19 @@
 """Devices for which the kubelet need not call their driver."""
 
+from collections.abc import Callable
+
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, DeviceSpec
+from dra_conformance.testing import PREPARE, UNPREPARE, Cluster, DeviceSpec, Driver, Drivers, Namespace, Objects
 
 pytestmark = [pytest.mark.optional_operations, pytest.mark.gates(DRAOptionalNodeOperations=True)]
 
 
 @pytest.fixture
-def publish(cluster):
+def publish(cluster: Cluster) -> Callable[..., None]:
     """Gives the driver the device `spared`, in a slice that has skipped the operations since before it was there."""
 
-    def skipping(driver, *operations):
+    def skipping(driver: Driver, *operations: str) -> None:
         published = driver.pools.publish([])
         cluster.api.patch(published.path, {"spec": {"skipNodeOperations": operations}})
         published.change([DeviceSpec("spared")])
@@ -20,7 +22,9 @@ def publish(cluster):
 
 
 @pytest.mark.parametrize("operations", [["*"], [PREPARE, UNPREPARE]], ids=["all", "both"])
-def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(ns, drivers, publish, operations):
+def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(
+    ns: Namespace, drivers: Drivers, publish: Callable[..., None], operations: list[str]
+) -> None:
     """The allocation records what its slice skips, and a pod then starts and goes with no driver on its node."""
     driver = drivers.offer(0)
     publish(driver, *operations)
@@ -33,7 +37,9 @@ def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(ns, drivers, pub
     claim.wait_deallocated()
 
 
-def test_call_is_made_if_any_device_of_the_claim_needs_it(ns, drivers, publish):
+def test_call_is_made_if_any_device_of_the_claim_needs_it(
+    ns: Namespace, drivers: Drivers, publish: Callable[..., None]
+) -> None:
     """A claim with one device that skips both calls and one that skips none is prepared and unprepared."""
     driver = drivers.start(devices=1)
     publish(driver, "*")
@@ -44,10 +50,10 @@ def test_call_is_made_if_any_device_of_the_claim_needs_it(ns, drivers, publish):
     assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
 
 
-def test_prepare_is_not_skipped_without_unprepare(objects):
+def test_prepare_is_not_skipped_without_unprepare(objects: Objects) -> None:
     """A slice may skip unprepare alone, but not prepare alone."""
 
-    def refusal(operation):
+    def refusal(operation: str) -> str:
         body = objects.slice([DeviceSpec("dev")])
         body["spec"]["skipNodeOperations"] = [operation]
         return objects.refusal(body)

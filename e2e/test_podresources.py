@@ -2,7 +2,19 @@
 
 import pytest
 
-from dra_conformance.testing import Container, PodResourcesError, until
+from dra_conformance.testing import (
+    Cluster,
+    Container,
+    Driver,
+    Drivers,
+    ListedPod,
+    Namespace,
+    Pod,
+    PodResources,
+    PodResourcesError,
+    Wording,
+    until,
+)
 
 pytestmark = [
     pytest.mark.podresources,
@@ -22,14 +34,14 @@ COUNTERS = (
 )
 
 
-def cdi_ids_in(pod, container="main"):
+def cdi_ids_in(pod: Pod, container: str = "main") -> set[str]:
     """As the container itself sees them, and never none."""
     found = {seen.cdi_id for seen in pod.seen(container)}
     assert found, f"container {container} of {pod} has no device"
     return found
 
 
-def answer(podresources, pod):
+def answer(podresources: PodResources, pod: Pod) -> ListedPod | str:
     """What Get says of the pod: its entry, or the error."""
     try:
         return podresources.get(pod)
@@ -37,22 +49,22 @@ def answer(podresources, pod):
         return error.message
 
 
-def is_not_found(words, said, namespace, name):
+def is_not_found(words: Wording, said: ListedPod | str, namespace: str, name: str) -> bool:
     phrase = words.no_such_pod.format(name=name, namespace=namespace)
     return isinstance(said, str) and words.says(phrase, said, whole=True)
 
 
-def counters(cluster, node):
+def counters(cluster: Cluster, node: str) -> dict[str, float]:
     metrics = cluster.kubelet_metrics(node)
     return {name: metrics.total(f"kubelet_pod_resources_endpoint_{name}", server_api_version="v1") for name in COUNTERS}
 
 
-def growth(before, after):
+def growth(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
     return {name: after[name] - before[name] for name in COUNTERS if after[name] != before[name]}
 
 
 @pytest.mark.upstream("U156", "U160")
-def test_get_agrees_with_list_for_every_pod(ns, driver, podresources):
+def test_get_agrees_with_list_for_every_pod(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """For every pod that List gives, Get gives the same, dynamic resources included."""
     claim, template = ns.create_claim(driver.request(count=2)), ns.create_template(driver.device_class)
     pods = [
@@ -73,7 +85,9 @@ def test_get_agrees_with_list_for_every_pod(ns, driver, podresources):
     assert {pod.name: podresources.get(pod) for pod in pods} == listed
 
 
-def test_cdi_ids_of_a_whole_claim_match_driver_and_container(ns, driver, podresources):
+def test_cdi_ids_of_a_whole_claim_match_driver_and_container(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """A container's entry names its claim, and has the CDI ids that the driver returned and the container got."""
     claim = ns.create_claim(driver.request(count=3))
     pod = ns.run_pod("user", [claim])
@@ -86,7 +100,9 @@ def test_cdi_ids_of_a_whole_claim_match_driver_and_container(ns, driver, podreso
 
 
 @names_devices
-def test_devices_of_a_whole_claim_match_allocation_driver_and_container(ns, driver, podresources):
+def test_devices_of_a_whole_claim_match_allocation_driver_and_container(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """A container's entry has each allocated device once, by driver, pool and name."""
     claim = ns.create_claim(driver.request("a"), driver.request("b", count=2))
     pod = ns.run_pod("user", [claim])
@@ -99,7 +115,7 @@ def test_devices_of_a_whole_claim_match_allocation_driver_and_container(ns, driv
 
 @names_devices
 @pytest.mark.known_bug("cdi-ids-accumulate")
-def test_each_device_is_listed_with_its_own_cdi_ids(ns, driver, podresources):
+def test_each_device_is_listed_with_its_own_cdi_ids(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """The CDI ids under a device are those that the driver returned for that device."""
     claim = ns.create_claim(driver.request(count=3))
     pod = ns.run_pod("user", [claim])
@@ -114,7 +130,9 @@ def test_each_device_is_listed_with_its_own_cdi_ids(ns, driver, podresources):
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.known_bug("request-filter-ignored")
-def test_container_that_names_one_request_is_listed_with_its_devices_only(ns, driver, podresources):
+def test_container_that_names_one_request_is_listed_with_its_devices_only(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """A container's entry has the devices that the container got, and not the rest of the claim."""
     claim = ns.create_claim(driver.request("a"), driver.request("b"))
     pod = ns.run_pod("user", [claim], [Container("main", [claim.only("a")])])
@@ -126,7 +144,9 @@ def test_container_that_names_one_request_is_listed_with_its_devices_only(ns, dr
     assert listed == pod.devices(), "devices are listed that the container did not get"
 
 
-def test_each_container_is_listed_with_its_own_claims(ns, driver, other_driver, drivers, podresources):
+def test_each_container_is_listed_with_its_own_claims(
+    ns: Namespace, driver: Driver, other_driver: Driver, drivers: Drivers, podresources: PodResources
+) -> None:
     """A container's entry has only the claims that it names. A claim that none names appears nowhere."""
     one, two = ns.create_claim(driver.device_class, name="one"), ns.create_claim(other_driver.device_class, name="two")
     unused = ns.create_claim(drivers.start(nodes=driver.nodes).device_class, name="unused")
@@ -147,7 +167,7 @@ def test_each_container_is_listed_with_its_own_claims(ns, driver, other_driver, 
 
 @pytest.mark.versions(since="1.30", of="kubelet")
 @pytest.mark.upstream("U150")
-def test_sidecar_is_listed_with_its_devices(ns, driver, podresources):
+def test_sidecar_is_listed_with_its_devices(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """A sidecar runs as long as the pod, so List and Get have it."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim], [Container("sidecar", [claim], role="sidecar"), Container("main")])
@@ -160,7 +180,7 @@ def test_sidecar_is_listed_with_its_devices(ns, driver, podresources):
 
 
 @pytest.mark.upstream("U150")
-def test_init_container_is_left_out(ns, driver, podresources):
+def test_init_container_is_left_out(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """An init container has ended by the time the pod runs, so List and Get leave it out."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim], [Container("init", [claim], role="init"), Container("main", [claim])])
@@ -172,7 +192,7 @@ def test_init_container_is_left_out(ns, driver, podresources):
     assert podresources.get(pod) == entry
 
 
-def test_shared_claim_is_listed_for_each_of_its_pods(ns, driver, podresources):
+def test_shared_claim_is_listed_for_each_of_its_pods(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """Both pods of a claim are listed with its device, and one still is when the other has gone."""
     claim = ns.create_claim(driver.device_class)
     first, second = ns.run_pod("first", [claim]), ns.run_pod("second", [claim])
@@ -187,7 +207,9 @@ def test_shared_claim_is_listed_for_each_of_its_pods(ns, driver, podresources):
     assert podresources.get(second) == listed["second"]
 
 
-def test_generated_claim_is_listed_under_its_real_name(ns, driver, podresources):
+def test_generated_claim_is_listed_under_its_real_name(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """The entry names the claim object, not the template or the pod's name for it."""
     template = ns.create_template(driver.device_class)
     pod = ns.run_pod("user", [template])
@@ -199,7 +221,7 @@ def test_generated_claim_is_listed_under_its_real_name(ns, driver, podresources)
 
 
 @pytest.mark.upstream("U147")
-def test_pod_without_resources_is_listed_with_none(ns, cluster, podresources):
+def test_pod_without_resources_is_listed_with_none(ns: Namespace, cluster: Cluster, podresources: PodResources) -> None:
     """A pod that holds nothing appears in List and Get, with its container and no resources."""
     node = cluster.nodes[0]
     assert podresources.list(node) == {}
@@ -214,7 +236,9 @@ def test_pod_without_resources_is_listed_with_none(ns, cluster, podresources):
 
 
 @pytest.mark.upstream("U157")
-def test_get_of_an_unknown_pod_fails(ns, cluster, podresources, words):
+def test_get_of_an_unknown_pod_fails(
+    ns: Namespace, cluster: Cluster, podresources: PodResources, words: Wording
+) -> None:
     """Get fails for a name that no pod has, and for a real pod's name in another namespace."""
     pod = ns.run_pod("real", only_on=cluster.nodes[0])
     assert podresources.get(pod).name == "real"
@@ -226,7 +250,9 @@ def test_get_of_an_unknown_pod_fails(ns, cluster, podresources, words):
 
 
 @pytest.mark.upstream("U149")
-def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources, words):
+def test_get_of_a_pod_deleted_since_list_fails(
+    ns: Namespace, driver: Driver, podresources: PodResources, words: Wording
+) -> None:
     """A pod that List gave and that was then deleted is unknown to Get, and gone from List."""
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
     assert podresources.listed(pod).containers["main"].cdi_ids() == cdi_ids_in(pod)
@@ -242,7 +268,7 @@ def test_get_of_a_pod_deleted_since_list_fails(ns, driver, podresources, words):
 
 
 @pytest.fixture
-def finished(ns, driver):
+def finished(ns: Namespace, driver: Driver) -> Pod:
     """A pod that has finished, and whose claim the kubelet has let go."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("finished", [claim], [Container("main", [claim], exits=0)])
@@ -258,7 +284,7 @@ SETTLING_SECONDS = 5
 
 @pytest.mark.upstream("U151")
 @pytest.mark.known_bug("list-shows-finished-pods")
-def test_list_leaves_out_a_finished_pod(ns, podresources, finished):
+def test_list_leaves_out_a_finished_pod(ns: Namespace, podresources: PodResources, finished: Pod) -> None:
     """A pod that has finished holds nothing, so List leaves it out while the object still exists."""
     running = ns.run_pod("running", only_on=finished.node)
     assert podresources.listed(running)
@@ -273,7 +299,7 @@ def test_list_leaves_out_a_finished_pod(ns, podresources, finished):
 
 @pytest.mark.upstream("U158")
 @pytest.mark.known_bug("get-returns-finished-pods")
-def test_get_of_a_finished_pod_fails(ns, podresources, finished, words):
+def test_get_of_a_finished_pod_fails(ns: Namespace, podresources: PodResources, finished: Pod, words: Wording) -> None:
     """Get fails for a pod that has finished, as it does for an unknown one."""
     until(
         "Get to fail for the finished pod",
@@ -283,14 +309,14 @@ def test_get_of_a_finished_pod_fails(ns, podresources, finished, words):
     )
 
 
-def test_answers_stay_right_while_pods_come_and_go(ns, driver, podresources):
+def test_answers_stay_right_while_pods_come_and_go(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """While other pods start and stop, a steady pod's entry never changes, and no pod is given another's claim."""
     template = ns.create_template(driver.device_class)
     steady = ns.run_pod("steady", [template])
     expected = podresources.listed(steady)
     assert expected.containers["main"].cdi_ids() == cdi_ids_in(steady)
 
-    def claims_by_pod():
+    def claims_by_pod() -> dict[str, list[str]]:
         listed = podresources.list(driver.node)
         assert listed.get("steady") == expected == podresources.get(steady)
         claims = {name: entry.containers["main"].claims for name, entry in listed.items()}
@@ -304,7 +330,7 @@ def test_answers_stay_right_while_pods_come_and_go(ns, driver, podresources):
     until("only the steady pod to be listed", claims_by_pod, lambda found: list(found) == ["steady"])
 
 
-def test_allocatable_resources_leave_out_dra_devices(ns, driver, podresources):
+def test_allocatable_resources_leave_out_dra_devices(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """GetAllocatableResources is for device plugins, CPUs and memory. DRA devices, in use or not, do not change it."""
     before = podresources.allocatable(driver.node)
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
@@ -319,7 +345,9 @@ def test_allocatable_resources_leave_out_dra_devices(ns, driver, podresources):
 
 
 @pytest.mark.alone
-def test_get_needs_no_list_before_it(ns, driver, podresources, cluster):
+def test_get_needs_no_list_before_it(
+    ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster
+) -> None:
     """Get gives a new pod's devices though nobody has called List since the pod was created."""
     before = counters(cluster, driver.node)
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
@@ -332,7 +360,7 @@ def test_get_needs_no_list_before_it(ns, driver, podresources, cluster):
 
 @pytest.mark.alone
 @pytest.mark.upstream("U161")
-def test_each_request_and_error_is_counted(ns, podresources, cluster):
+def test_each_request_and_error_is_counted(ns: Namespace, podresources: PodResources, cluster: Cluster) -> None:
     """Each call raises the total and its own counter by one, and a failed Get raises its error counter too."""
     node = cluster.nodes[0]
     before = counters(cluster, node)
@@ -358,13 +386,20 @@ def test_each_request_and_error_is_counted(ns, podresources, cluster):
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U049", "U153")
-def test_answers_are_the_same_after_a_kubelet_restart(ns, driver, podresources, cluster):
+def test_answers_are_the_same_after_a_kubelet_restart(
+    ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster
+) -> None:
     """A restarted kubelet takes the driver back, and gives the same entry from its checkpoint."""
-    pod = ns.run_pod("user", [ns.create_claim(driver.request(count=2))])
-    before, containers = podresources.listed(pod), pod.running_containers()
+    claim = ns.create_claim(driver.request(count=2))
+    pod = ns.run_pod("user", [claim])
+    before = podresources.listed(pod)
+    containers = pod.running_containers()
     assert before.containers["main"].cdi_ids() == cdi_ids_in(pod)
 
     cluster.restart_kubelet(pod.node)
 
     assert podresources.get(pod) == podresources.listed(pod) == before
-    assert pod.running_containers() == containers
+    assert (pod.running_containers(), driver.prepared()) == (containers, {claim.uid})
+
+    pod.delete()
+    assert driver.prepared() == set()

@@ -5,7 +5,7 @@ An incomplete or invalid pool can stop the allocation of other drivers' devices,
 
 import pytest
 
-from dra_conformance.testing import DeviceSpec, Pool
+from dra_conformance.testing import Cluster, DeviceSpec, Driver, Drivers, Namespace, Pool, Scheduler, Wording
 
 pytestmark = [pytest.mark.pools, pytest.mark.versions(since="1.31")]
 
@@ -13,12 +13,12 @@ ALL = None
 
 
 @pytest.fixture
-def driver(drivers):
+def driver(drivers: Drivers) -> Driver:
     """It has a class, but no devices yet."""
     return drivers.offer(0)
 
 
-def test_only_the_newest_generation_counts(driver, scheduler):
+def test_only_the_newest_generation_counts(driver: Driver, scheduler: Scheduler) -> None:
     """A slice of an older generation is ignored, though it was written later."""
     driver.pools.publish(["new"], Pool("pool", driver.node, generation=2))
     driver.pools.publish(["old"], Pool("pool", driver.node, generation=1))
@@ -27,7 +27,7 @@ def test_only_the_newest_generation_counts(driver, scheduler):
     scheduler.refuses(driver.device_class)
 
 
-def test_devices_of_one_name_in_two_pools_are_two_devices(driver, scheduler):
+def test_devices_of_one_name_in_two_pools_are_two_devices(driver: Driver, scheduler: Scheduler) -> None:
     """A device is known by its driver, pool and name together."""
     devices = {driver.pools.publish(["same"], Pool(name, driver.node)).device("same") for name in ("a", "b")}
 
@@ -36,7 +36,7 @@ def test_devices_of_one_name_in_two_pools_are_two_devices(driver, scheduler):
     assert first.devices() | second.devices() == devices
 
 
-def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver, scheduler):
+def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver: Driver, scheduler: Scheduler) -> None:
     """An allocated device stays taken when its slice is deleted, and when it is published again in another."""
     old = driver.pools.publish(["moving"])
     claim = scheduler.allocates(driver.device_class)
@@ -49,7 +49,7 @@ def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver, sch
 
 
 @pytest.mark.nodes(2)
-def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
+def test_node_selector_of_a_pool_confines_its_pods(driver: Driver, cluster: Cluster, scheduler: Scheduler) -> None:
     """Only a node that a pool's selector matches can have its devices, and the allocation carries the selector on."""
     outside, inside = cluster.nodes[:2]
     driver.pools.publish(["disk"], Pool("rack", nodes=[inside]))
@@ -62,7 +62,9 @@ def test_node_selector_of_a_pool_confines_its_pods(driver, cluster, scheduler):
 
 
 @pytest.mark.nodes(2)
-def test_claim_from_two_pools_is_usable_only_where_both_are(ns, driver, cluster, scheduler, words):
+def test_claim_from_two_pools_is_usable_only_where_both_are(
+    ns: Namespace, driver: Driver, cluster: Cluster, scheduler: Scheduler, words: Wording
+) -> None:
     """A second pod of the claim cannot go to a node that reaches only one of its two devices."""
     partly, wholly = cluster.nodes[:2]
     driver.pools.publish([DeviceSpec("wide", {"wide": True})], Pool("wide", nodes=[partly, wholly]))
@@ -74,7 +76,7 @@ def test_claim_from_two_pools_is_usable_only_where_both_are(ns, driver, cluster,
     assert ns.create_parked_pod("free", [claim]).wait_scheduled() == wholly
 
 
-def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
+def test_allocation_names_a_node_only_if_a_device_is_local(driver: Driver, scheduler: Scheduler) -> None:
     """A claim of devices that all nodes reach has no node selector. One local device ties it to that node."""
     driver.pools.publish(["far-0", "far-1"], Pool("network"))
     roaming = scheduler.allocates(driver.device_class)
@@ -89,7 +91,7 @@ def test_allocation_names_a_node_only_if_a_device_is_local(driver, scheduler):
 
 
 @pytest.mark.hazardous
-def test_all_waits_for_the_whole_of_a_pool(driver, scheduler, words):
+def test_all_waits_for_the_whole_of_a_pool(driver: Driver, scheduler: Scheduler, words: Wording) -> None:
     """While a slice of one pool is missing, a request for all is not met. Then it gets every device of every pool."""
     pool = Pool("halves", driver.node, slices=2)
     driver.pools.publish(["first"], pool)
@@ -103,7 +105,7 @@ def test_all_waits_for_the_whole_of_a_pool(driver, scheduler, words):
 
 
 @pytest.mark.hazardous
-def test_pool_of_ten_full_slices_is_usable(driver, scheduler):
+def test_pool_of_ten_full_slices_is_usable(driver: Driver, scheduler: Scheduler) -> None:
     """In a pool of ten slices with 128 devices each, the scheduler finds the very last device."""
     for part in range(10):
         devices = [DeviceSpec(f"dev-{part}-{n}", {"last": (part, n) == (9, 127)}) for n in range(128)]
@@ -117,13 +119,12 @@ def test_pool_of_ten_full_slices_is_usable(driver, scheduler):
 @pytest.mark.hazardous
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("spread-pool-looks-incomplete")
-def test_pool_with_slices_on_two_nodes_is_complete(driver, cluster, scheduler):
+def test_pool_with_slices_on_two_nodes_is_complete(driver: Driver, cluster: Cluster, scheduler: Scheduler) -> None:
     """From a pool with slices on two nodes, a request for all gets the devices that are on the pod's node."""
     for number, node in enumerate(cluster.nodes[:2]):
         driver.pools.publish([f"dev-{number}"], Pool("spread", node, slices=2))
-    scheduler.release(scheduler.allocates(driver.request(count=1), only_on=cluster.nodes[1]))
 
-    claim, refusal = scheduler.answers(driver.request(count=ALL), only_on=cluster.nodes[1])
+    claim, refusal = scheduler.decides(driver.request(count=ALL), only_on=cluster.nodes[1])
 
     assert not refusal, f"a complete pool was taken for incomplete: {refusal}"
     assert claim.device_names() == ["dev-1"]
@@ -132,14 +133,15 @@ def test_pool_with_slices_on_two_nodes_is_complete(driver, cluster, scheduler):
 @pytest.mark.hazardous
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("incomplete-pool-blocks-other-nodes")
-def test_incomplete_pool_on_one_node_leaves_the_others_usable(driver, cluster, scheduler):
+def test_incomplete_pool_on_one_node_leaves_the_others_usable(
+    driver: Driver, cluster: Cluster, scheduler: Scheduler
+) -> None:
     """A request for all is met on a node whose pool is whole."""
     broken, whole = cluster.nodes[:2]
     driver.pools.publish(["half"], Pool("broken", broken, slices=2))
     driver.pools.publish(["whole"], Pool("whole", whole))
-    scheduler.release(scheduler.allocates(driver.device_class, only_on=whole))
 
-    claim, refusal = scheduler.answers(driver.request(count=ALL))
+    claim, refusal = scheduler.decides(driver.request(count=ALL))
 
     assert not refusal, f"one node's incomplete pool stopped allocation on all: {refusal}"
     assert claim.device_names() == ["whole"]
@@ -148,7 +150,9 @@ def test_incomplete_pool_on_one_node_leaves_the_others_usable(driver, cluster, s
 @pytest.mark.hazardous
 @pytest.mark.versions(since="1.32")
 @pytest.mark.known_bug("invalid-pool-blocks-other-drivers")
-def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers, scheduler, words):
+def test_invalid_pool_of_one_driver_leaves_the_others_usable(
+    driver: Driver, drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """A pool that names a device twice is no obstacle to a claim for another driver's devices."""
     broken = drivers.offer(0, driver.nodes)
     # Pools are tried in no fixed order. With this many, one of them all but always comes before the good one.
@@ -156,18 +160,15 @@ def test_invalid_pool_of_one_driver_leaves_the_others_usable(ns, driver, drivers
         broken.pools.publish(["twice"], Pool(f"invalid-{number}", driver.node, slices=2))
     driver.pools.publish([f"good-{number}" for number in range(3)])
 
-    refusals = [scheduler.answers(driver.device_class)[1] for _ in range(3)]
-
-    assert not any(words.pool_invalid in refusal for refusal in refusals), (
-        f"another driver's pool stopped allocation: {refusals}"
-    )
-    for claim in ns.claims():
-        claim.wait_allocated()
+    for _ in range(3):
+        # The bug would stop the pod of `wait_caught_up` too.
+        refusal = scheduler.wait_answer(scheduler.pod_of(scheduler.submit(driver.device_class)), words.pool_invalid)
+        assert not refusal, f"another driver's pool stopped allocation: {refusal}"
 
 
 @pytest.mark.hazardous
 @pytest.mark.versions(since="1.35", of="control plane")
-def test_pool_that_names_a_device_twice_is_not_used(drivers, scheduler, words):
+def test_pool_that_names_a_device_twice_is_not_used(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """No device is allocated from a pool in which two slices have the same name for one, until that is mended."""
     driver = drivers.offer(0)
     pool = Pool("twice", driver.node, slices=2)
@@ -183,13 +184,15 @@ def test_pool_that_names_a_device_twice_is_not_used(drivers, scheduler, words):
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("old-generation-lives-on-elsewhere")
 @pytest.mark.recommended
-def test_newer_generation_on_another_node_retires_the_old_one(driver, cluster, scheduler):
+def test_newer_generation_on_another_node_retires_the_old_one(
+    driver: Driver, cluster: Cluster, scheduler: Scheduler
+) -> None:
     """Once a pool has moved to another node in a new generation, the slice that it left behind is ignored."""
     before, after = cluster.nodes[:2]
     driver.pools.publish(["old"], Pool("moving", before, generation=1))
     driver.pools.publish(["new"], Pool("moving", after, generation=2))
     assert scheduler.allocates(driver.device_class, only_on=after).device_names() == ["new"]
 
-    claim, refusal = scheduler.answers(driver.device_class)
+    claim, refusal = scheduler.decides(driver.device_class)
 
     assert refusal, f"a device of the old generation was allocated: {claim.device_names()}"

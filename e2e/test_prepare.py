@@ -2,7 +2,21 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, comes_true, until
+from dra_conformance.testing import (
+    INJECTED_FAULT,
+    PREPARE,
+    UNPREPARE,
+    Cluster,
+    Container,
+    Deadline,
+    Driver,
+    Drivers,
+    Namespace,
+    PodResources,
+    Wording,
+    comes_true,
+    until,
+)
 
 pytestmark = pytest.mark.prepare
 
@@ -11,7 +25,7 @@ REFUSED = "FailedPrepareDynamicResources"
 
 
 @pytest.mark.upstream("U034")
-def test_pod_does_not_start_while_prepare_hangs(ns, driver):
+def test_pod_does_not_start_while_prepare_hangs(ns: Namespace, driver: Driver) -> None:
     """No container starts before the driver has answered, while other pods on the node do."""
     claim = ns.create_claim(driver.device_class)
 
@@ -23,14 +37,14 @@ def test_pod_does_not_start_while_prepare_hangs(ns, driver):
         assert (pod.get()["status"]["phase"], pod.started_containers()) == ("Pending", [])
 
     pod.wait_running()
-
     assert pod.devices() == claim.devices()
+    assert (driver.history(claim).methods(), claim.reserved_for()) == ([PREPARE], {pod.uid})
 
 
-@pytest.mark.parametrize(
-    ("how", "complaint"), [("refuse", "a fault that the test injected"), ("omit", "")], ids=["error", "silence"]
-)
-def test_claim_without_a_good_result_keeps_the_pod_from_starting(ns, driver, how, complaint):
+@pytest.mark.parametrize(("how", "complaint"), [("refuse", INJECTED_FAULT), ("omit", "")], ids=["error", "silence"])
+def test_claim_without_a_good_result_keeps_the_pod_from_starting(
+    ns: Namespace, driver: Driver, how: str, complaint: str
+) -> None:
     """A call that succeeds, but has an error or no result for the claim, counts as failed."""
     claim = ns.create_claim(driver.device_class)
 
@@ -47,13 +61,13 @@ def test_claim_without_a_good_result_keeps_the_pod_from_starting(ns, driver, how
 
 
 @since_1_31
-def test_one_claims_error_counts_though_the_other_was_prepared(ns, driver):
+def test_one_claims_error_counts_though_the_other_was_prepared(ns: Namespace, driver: Driver) -> None:
     """A pod does not start if one of two claims in a call fails. When it is deleted, the other is unprepared."""
     good, bad = (ns.create_claim(driver.device_class, name=name) for name in ("good", "bad"))
 
     with driver.failing(PREPARE, bad, how="refuse"):
         pod = ns.create_pod("user", [good, bad])
-        pod.wait_event(REFUSED, containing="a fault that the test injected")
+        pod.wait_event(REFUSED, containing=INJECTED_FAULT)
 
         assert (pod.started_containers(), driver.prepared()) == ([], {good.uid})
 
@@ -64,7 +78,7 @@ def test_one_claims_error_counts_though_the_other_was_prepared(ns, driver):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["refuse", "omit"], ids=["error", "silence"])
-def test_claim_without_a_good_result_is_unprepared_again(ns, driver, how):
+def test_claim_without_a_good_result_is_unprepared_again(ns: Namespace, driver: Driver, how: str) -> None:
     """An unprepare call that succeeds, but has an error or no result for the claim, is repeated, and the pod waits."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -83,12 +97,12 @@ def test_claim_without_a_good_result_is_unprepared_again(ns, driver, how):
 
 @pytest.mark.slow
 @pytest.mark.upstream("U033")
-def test_failed_prepare_is_retried_unaided(ns, driver):
+def test_failed_prepare_is_retried_unaided(ns: Namespace, driver: Driver) -> None:
     """After a prepare has failed, the kubelet tries again by itself, with no change to the pod."""
     claim = ns.create_claim(driver.device_class)
     with driver.failing(PREPARE):
         pod = ns.create_pod("user", [claim])
-        pod.wait_event(REFUSED, containing="a fault that the test injected")
+        pod.wait_event(REFUSED, containing=INJECTED_FAULT)
 
     pod.wait_running(deadline=Deadline.KUBELET_RETRY)
 
@@ -98,7 +112,7 @@ def test_failed_prepare_is_retried_unaided(ns, driver):
 @pytest.mark.slow
 @pytest.mark.upstream("U040")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
-def test_pod_succeeds_only_when_unprepare_has(ns, driver):
+def test_pod_succeeds_only_when_unprepare_has(ns: Namespace, driver: Driver) -> None:
     """A failed unprepare is retried, and the pod's phase waits for it."""
     claim = ns.create_claim(driver.device_class)
 
@@ -116,19 +130,20 @@ def test_pod_succeeds_only_when_unprepare_has(ns, driver):
 
 @pytest.mark.upstream("U038")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
-def test_force_deleted_pod_is_unprepared(ns, driver):
-    """The kubelet unprepares the claim of a pod whose object was removed with no grace."""
+def test_force_deleted_pod_is_unprepared(ns: Namespace, driver: Driver) -> None:
+    """The kubelet unprepares the claim of a pod whose object was removed with no grace, and the claim is freed."""
     claim = ns.create_claim(driver.device_class)
 
     ns.run_pod("user", [claim]).delete(force=True)
 
     driver.wait_unprepared(claim)
+    claim.wait_deallocated()
 
 
 @pytest.mark.slow
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early")
 @pytest.mark.recommended
-def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns, driver):
+def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns: Namespace, driver: Driver) -> None:
     """A pod whose object was removed keeps its claim prepared for as long as its container runs."""
     claim = ns.create_claim(driver.device_class)
     over_a_minute = {"terminationGracePeriodSeconds": 70}
@@ -148,7 +163,7 @@ def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns, driver):
 @pytest.mark.slow
 @pytest.mark.upstream("U041")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
-def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
+def test_unprepare_is_retried_after_the_pod_has_gone(ns: Namespace, driver: Driver) -> None:
     """The kubelet repeats a failing unprepare until it succeeds, though neither pod nor claim exists any more."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
@@ -164,7 +179,7 @@ def test_unprepare_is_retried_after_the_pod_has_gone(ns, driver):
 
 @since_1_31
 @pytest.mark.known_bug("unprepared-pod-cannot-go")
-def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers, words):
+def test_pod_whose_driver_was_never_there_can_be_deleted(ns: Namespace, drivers: Drivers, words: Wording) -> None:
     """A pod for which nothing was prepared can be deleted while its driver is absent."""
     driver = drivers.offer()
     pod = ns.create_pod("user", [ns.create_claim(driver.device_class)])
@@ -182,7 +197,7 @@ def test_pod_whose_driver_was_never_there_can_be_deleted(ns, drivers, words):
 @pytest.mark.upstream("U039")
 @pytest.mark.known_bug("namesake-claim-confused")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
-def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver, words):
+def test_claim_that_is_made_again_waits_for_its_namesake(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod and claim with the names of force-deleted ones wait, with a warning, until the old one is unprepared."""
     old = ns.create_claim(driver.device_class)
     first = ns.run_pod("user", [old])
@@ -207,12 +222,14 @@ def test_claim_that_is_made_again_waits_for_its_namesake(ns, driver, words):
     second.wait_running(hurry=True)
 
     assert second.devices() == new.devices()
-    assert driver.history(old)[-1].end < driver.history(new)[0].start
+    unprepared = driver.history(old)[-1].end
+    assert unprepared is not None
+    assert unprepared < driver.history(new)[0].start
 
 
 @since_1_31
 @pytest.mark.known_bug("pod-joins-during-unprepare")
-def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns, driver):
+def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns: Namespace, driver: Driver) -> None:
     """If a pod arrives while its claim is being unprepared, the kubelet has the claim prepared again."""
     claim = ns.create_claim(driver.device_class)
     first = ns.run_pod("first", [claim])
@@ -239,7 +256,9 @@ def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns, driver
 @since_1_31
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("prepare-appends-devices")
-def test_claim_that_is_prepared_twice_has_its_devices_once(ns, driver, podresources):
+def test_claim_that_is_prepared_twice_has_its_devices_once(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """When a call is repeated because another claim in it failed, PodResources still lists each device once."""
     good, bad = (ns.create_claim(driver.device_class, name=name) for name in ("good", "bad"))
     with driver.failing(PREPARE, bad, how="omit"):
@@ -260,7 +279,9 @@ def test_claim_that_is_prepared_twice_has_its_devices_once(ns, driver, podresour
 @since_1_31
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("prepare-appends-devices")
-def test_claim_of_pods_that_come_together_has_its_devices_once(ns, driver, podresources):
+def test_claim_of_pods_that_come_together_has_its_devices_once(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
     """When a second pod arrives while its claim is being prepared, PodResources still lists each device once."""
     claim = ns.create_claim(driver.device_class)
     with driver.holding(PREPARE):
@@ -283,11 +304,12 @@ def test_claim_of_pods_that_come_together_has_its_devices_once(ns, driver, podre
 @pytest.mark.alone
 @pytest.mark.versions(since="1.32", of="kubelet")
 @pytest.mark.known_bug("success-counted-as-error")
-def test_successful_prepare_is_counted_as_no_error(ns, driver, cluster):
+def test_successful_prepare_is_counted_as_no_error(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """The kubelet's metric of its DRA operations grows under `is_error="false"`, and not under "true"."""
 
-    def counts():
-        metrics, name = cluster.kubelet_metrics(driver.node), "dra_operations_duration_seconds_count"
+    def counts() -> list[float]:
+        metrics = cluster.kubelet_metrics(driver.node)
+        name = "dra_operations_duration_seconds_count"
         return [metrics.total(name, operation_name="PrepareResources", is_error=flag) for flag in ("false", "true")]
 
     claim = ns.create_claim(driver.device_class)

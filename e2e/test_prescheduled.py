@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE
+from dra_conformance.testing import PREPARE, Driver, Namespace
 
 pytestmark = pytest.mark.prescheduled
 
@@ -12,7 +12,7 @@ scheduler_allocates = pytest.mark.versions(since="1.30", of="control plane")
 
 @scheduler_allocates
 @pytest.mark.upstream("U032")
-def test_unallocated_claim_keeps_the_pod_from_starting(ns, driver):
+def test_unallocated_claim_keeps_the_pod_from_starting(ns: Namespace, driver: Driver) -> None:
     """Nothing allocates a pre-scheduled pod's claim, so the kubelet refuses the pod, says why, and calls no driver."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.create_pod("bound", [claim], node=driver.node)
@@ -28,7 +28,7 @@ def test_unallocated_claim_keeps_the_pod_from_starting(ns, driver):
 
 
 @scheduler_allocates
-def test_template_still_yields_its_claim(ns, driver):
+def test_template_still_yields_its_claim(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod gets a claim from its template, owns it, and must wait until it is allocated."""
     template = ns.create_template(driver.device_class)
     pod = ns.create_pod("bound", [template], node=driver.node)
@@ -45,7 +45,7 @@ def test_template_still_yields_its_claim(ns, driver):
     assert pod.devices() == {driver.device()}
 
 
-def test_allocated_claim_is_reserved_by_the_controller(ns, driver):
+def test_allocated_claim_is_reserved_by_the_controller(ns: Namespace, driver: Driver) -> None:
     """The controller reserves an allocated claim for a pre-scheduled pod, which then runs with its device."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(2))
@@ -60,7 +60,7 @@ def test_allocated_claim_is_reserved_by_the_controller(ns, driver):
 
 
 @scheduler_allocates
-def test_stuck_pod_recovers_once_its_claim_is_allocated(ns, driver):
+def test_stuck_pod_recovers_once_its_claim_is_allocated(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod runs once the scheduler has allocated its claim for another pod."""
     claim = ns.create_claim(driver.device_class)
     stuck = ns.create_pod("stuck", [claim], node=driver.node)
@@ -74,7 +74,7 @@ def test_stuck_pod_recovers_once_its_claim_is_allocated(ns, driver):
 
 
 @scheduler_allocates
-def test_deleting_a_stuck_pod_leaves_nothing_behind(ns, driver):
+def test_deleting_a_stuck_pod_leaves_nothing_behind(ns: Namespace, driver: Driver) -> None:
     """Deleting a refused pre-scheduled pod removes its generated claim, leaves its named one, and calls no driver."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(driver.device_class)
     pod = ns.create_pod("stuck", [named, template], node=driver.node)
@@ -90,7 +90,7 @@ def test_deleting_a_stuck_pod_leaves_nothing_behind(ns, driver):
 
 
 @scheduler_allocates
-def test_one_ready_claim_of_two_is_not_enough(ns, driver):
+def test_one_ready_claim_of_two_is_not_enough(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod with two claims is refused, and neither is prepared, until both are allocated."""
     ready = ns.create_claim(driver.device_class, name="ready")
     pending = ns.create_claim(driver.device_class, name="pending")

@@ -2,21 +2,34 @@
 
 import pytest
 
-from dra_conformance.testing import Container, DeviceSpec, FirstAvailable, Pool
+from dra_conformance.testing import (
+    Cluster,
+    Container,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    FirstAvailable,
+    Namespace,
+    Pod,
+    Pool,
+    Request,
+    Scheduler,
+    allocated_config,
+)
 
 pytestmark = [pytest.mark.prioritized_list, pytest.mark.gates(DRAPrioritizedList=True)]
 
 
-def impossible(driver):
+def impossible(driver: Driver) -> Request:
     return driver.request("impossible", selectors=["false"])
 
 
-def configured(pod, container="main"):
+def configured(pod: Pod, container: str = "main") -> list[str]:
     return [entry["parameters"]["for"] for seen in pod.seen(container) for entry in seen.config]
 
 
 @pytest.mark.upstream("U084")
-def test_first_alternative_that_fits_is_chosen(drivers, scheduler):
+def test_first_alternative_that_fits_is_chosen(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request gets its first alternative that fits, and the results name both. When none fits, the pod waits."""
     driver = drivers.offer(3)
     choice = FirstAvailable("main", [driver.request("four", 4), driver.request("two", 2), driver.request("one", 1)])
@@ -29,7 +42,7 @@ def test_first_alternative_that_fits_is_chosen(drivers, scheduler):
 
 
 @pytest.mark.upstream("U085")
-def test_only_the_chosen_alternatives_configuration_applies(ns, driver):
+def test_only_the_chosen_alternatives_configuration_applies(ns: Namespace, driver: Driver) -> None:
     """The container gets what is meant for the request and for the chosen alternative, and nothing else."""
     choice = FirstAvailable("main", [impossible(driver), driver.request("chosen"), driver.request("spare")])
     scopes = ["main", "main/impossible", "main/chosen", "main/spare"]
@@ -39,10 +52,15 @@ def test_only_the_chosen_alternatives_configuration_applies(ns, driver):
 
     assert pod.devices() == claim.devices("main/chosen")
     assert configured(pod) == ["main", "main/chosen"]
+    # The allocation may keep the entries of the other alternatives, but only with their own scopes.
+    recorded = {entry.parameters["for"]: entry.requests for entry in allocated_config(claim.status())}
+    for scope in ("main", "main/chosen"):
+        assert recorded.pop(scope) in ([scope], [])
+    assert recorded == {scope: [scope] for scope in recorded}
 
 
 @pytest.mark.upstream("U086")
-def test_constraint_can_rule_out_an_alternative(drivers, scheduler):
+def test_constraint_can_rule_out_an_alternative(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that fits by itself is passed over if its device would not agree with another request's."""
     kinds = {"nic": 1, "large": 0, "small": 1}
     driver = drivers.offer([DeviceSpec(kind, {"kind": kind, "numa": numa}) for kind, numa in kinds.items()])
@@ -56,7 +74,9 @@ def test_constraint_can_rule_out_an_alternative(drivers, scheduler):
 @pytest.mark.parametrize(
     ("named", "chosen"), [("gpu", "near"), ("gpu/far", "near"), ("gpu/near", "far")], ids=["both", "first", "second"]
 )
-def test_constraint_binds_the_alternatives_that_it_names(drivers, scheduler, named, chosen):
+def test_constraint_binds_the_alternatives_that_it_names(
+    drivers: Drivers, scheduler: Scheduler, named: str, chosen: str
+) -> None:
     """A constraint that names a request binds all its alternatives. One that names an alternative binds only that."""
     kinds = {"nic": 1, "far": 0, "near": 1}
     driver = drivers.offer([DeviceSpec(kind, {"kind": kind, "numa": numa}) for kind, numa in kinds.items()])
@@ -70,14 +90,17 @@ def test_constraint_binds_the_alternatives_that_it_names(drivers, scheduler, nam
 
 @pytest.mark.nodes(2)
 @pytest.mark.versions(since="1.35", of="control plane")
-def test_pod_goes_where_its_requests_together_get_the_best_alternatives(drivers, scheduler, cluster):
+def test_pod_goes_where_its_requests_together_get_the_best_alternatives(
+    drivers: Drivers, scheduler: Scheduler, cluster: Cluster
+) -> None:
     """A pod goes to the node where six requests get their first choice, not to the one where the last does."""
-    driver, nodes = drivers.offer(0), cluster.nodes[:2]
+    driver = drivers.offer(0)
+    nodes = cluster.nodes[:2]
     for side, node in enumerate(nodes):
         driver.pools.publish([DeviceSpec(f"dev-{n}", {"side": side}) for n in range(7)], Pool(f"side-{side}", node))
-    scheduler.refuses(driver.request(count=8))  # So it has seen both nodes' devices.
+    scheduler.wait_caught_up()
 
-    def preferring(side, name):
+    def preferring(side: int, name: str) -> FirstAvailable:
         # With so long a way from first to last, no other score of the scheduler outweighs this one.
         best = driver.request("best", selectors=[f"{driver.attribute('side')} == {side}"])
         between = [driver.request(f"none-{n}", selectors=["false"]) for n in range(6)]
@@ -91,7 +114,7 @@ def test_pod_goes_where_its_requests_together_get_the_best_alternatives(drivers,
 
 
 @pytest.mark.upstream("U087")
-def test_each_container_gets_its_own_requests_alternative(ns, driver, other_driver):
+def test_each_container_gets_its_own_requests_alternative(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """With two drivers, a container that names one request gets that one's device and configuration alone."""
     owners = {"a": driver, "b": other_driver}
     claim = ns.create_claim(
@@ -101,6 +124,7 @@ def test_each_container_gets_its_own_requests_alternative(ns, driver, other_driv
 
     pod = ns.run_pod("user", [claim], [Container(name, [claim.only(name)]) for name in owners])
 
+    assert allocated_config(claim.status()) == [owner.config({"for": name}, [name]) for name, owner in owners.items()]
     for name in owners:
         assert (pod.devices(name), configured(pod, name)) == (claim.devices(f"{name}/chosen"), [name])
 
@@ -109,7 +133,7 @@ def test_each_container_gets_its_own_requests_alternative(ns, driver, other_driv
 @pytest.mark.versions(until="1.37")
 @pytest.mark.upstream("U009")
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
-def test_alternatives_written_through_a_beta_version_work(ns, drivers, version):
+def test_alternatives_written_through_a_beta_version_work(ns: Namespace, drivers: Drivers, version: str) -> None:
     """A request with alternatives that was written through a beta API falls back to its second choice."""
     driver = drivers.offer()
     template = ns.create_template(
@@ -123,19 +147,18 @@ def test_alternatives_written_through_a_beta_version_work(ns, drivers, version):
 
 
 @pytest.mark.known_bug("all-fails-as-an-alternative")
-def test_all_works_as_a_later_alternative(drivers, scheduler):
+def test_all_works_as_a_later_alternative(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that asks for all devices gets every matching one, though it is not the first alternative."""
     driver = drivers.offer(3)
-    scheduler.release(scheduler.allocates(driver.request(count=None)))
 
-    claim, refusal = scheduler.answers(FirstAvailable("main", [impossible(driver), driver.request("all", None)]))
+    claim, refusal = scheduler.decides(FirstAvailable("main", [impossible(driver), driver.request("all", None)]))
 
     got = refusal or claim.device_names()
     assert got == ["dev-0", "dev-1", "dev-2"], f"all as a later alternative did not get all: {got}"
 
 
 @pytest.mark.known_bug("all-under-a-constraint-ends-the-search")
-def test_constraint_can_rule_out_an_alternative_for_all(drivers, scheduler):
+def test_constraint_can_rule_out_an_alternative_for_all(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that asks for all devices is passed over if they do not agree as a constraint demands."""
     driver = drivers.offer([DeviceSpec(f"dev-{numa}", {"numa": numa}) for numa in range(2)])
     choice = FirstAvailable("main", [driver.request("all", None), driver.request("one")])

@@ -2,30 +2,45 @@
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Deadline, comes_true, throughout, until
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    Call,
+    Claim,
+    Cluster,
+    Deadline,
+    Driver,
+    Drivers,
+    Namespace,
+    Pod,
+    Wording,
+    comes_true,
+    throughout,
+    until,
+)
 
 pytestmark = pytest.mark.registration
 
 NOTIFY = "NotifyRegistrationStatus"
 
 
-def kubelet_since(minor):
+def kubelet_since(minor: str) -> pytest.MarkDecorator:
     return pytest.mark.versions(since=minor, of="kubelet")
 
 
-def ended(driver, method):
+def ended(driver: Driver, method: str) -> list[Call]:
     return [call for call in driver.calls() if call.method == method and call.end]
 
 
-def run_a_pod(ns, driver, name="user", **how):
+def run_a_pod(ns: Namespace, driver: Driver, name: str = "user", *, hurry: bool = False) -> tuple[Pod, Claim]:
     claim = ns.create_claim(driver.device_class, name=name)
     pod = ns.create_pod(name, [claim])
-    pod.wait_running(**how)
+    pod.wait_running(hurry=hurry)
     assert pod.devices() == claim.devices()
     return pod, claim
 
 
-def assert_slices_outlast_the_grace(driver, uids):
+def assert_slices_outlast_the_grace(driver: Driver, uids: set[str]) -> None:
     assert uids
     throughout("the same slices", driver.slice_uids, equals=uids, seconds=Deadline.SLICE_GRACE)
 
@@ -38,7 +53,7 @@ def assert_slices_outlast_the_grace(driver, uids):
         pytest.param(NOTIFY, marks=[pytest.mark.upstream("U052"), pytest.mark.known_bug("notification-not-retried")]),
     ],
 )
-def test_registration_is_retried(ns, drivers, method):
+def test_registration_is_retried(ns: Namespace, drivers: Drivers, method: str) -> None:
     """If a call of the registration fails, the kubelet makes it again, and the driver then works."""
     driver = drivers.create()
     with driver.failing(method):
@@ -54,7 +69,7 @@ def test_registration_is_retried(ns, drivers, method):
 
 
 @kubelet_since("1.34")
-def test_driver_with_no_known_service_is_turned_away(drivers, words):
+def test_driver_with_no_known_service_is_turned_away(drivers: Drivers, words: Wording) -> None:
     """A driver that offers no service that the kubelet knows is told that none of its versions is supported."""
     driver = drivers.create(services=["v1alpha3"])
 
@@ -64,7 +79,7 @@ def test_driver_with_no_known_service_is_turned_away(drivers, words):
     assert words.says(words.no_supported_service, answers[0].error)
 
 
-def test_service_may_share_the_socket_of_registration(ns, drivers):
+def test_service_may_share_the_socket_of_registration(ns: Namespace, drivers: Drivers) -> None:
     """A driver with one socket for both prepares and unprepares like any other."""
     driver = drivers.start(shares_socket=True)
     pod, claim = run_a_pod(ns, driver)
@@ -76,7 +91,7 @@ def test_service_may_share_the_socket_of_registration(ns, drivers):
 
 @kubelet_since("1.34")
 @pytest.mark.upstream("U053")
-def test_service_may_start_after_registration(ns, drivers):
+def test_service_may_start_after_registration(ns: Namespace, drivers: Drivers) -> None:
     """The kubelet accepts a driver that does not serve yet, and its pod runs once it does."""
     driver = drivers.create()
     driver.start(serving=False)
@@ -93,7 +108,7 @@ def test_service_may_start_after_registration(ns, drivers):
 @kubelet_since("1.34")
 @pytest.mark.slow
 @pytest.mark.upstream("U054", "U075")
-def test_short_outage_of_the_service_does_no_harm(ns, driver):
+def test_short_outage_of_the_service_does_no_harm(ns: Namespace, driver: Driver) -> None:
     """A driver whose service was away for five seconds keeps its slices, and the kubelet calls it again."""
     pod, claim = run_a_pod(ns, driver)
     uids = driver.slice_uids()
@@ -108,7 +123,7 @@ def test_short_outage_of_the_service_does_no_harm(ns, driver):
 
 @kubelet_since("1.34")
 @pytest.mark.upstream("U055")
-def test_all_calls_come_over_one_connection(ns, driver):
+def test_all_calls_come_over_one_connection(ns: Namespace, driver: Driver) -> None:
     """The connection that is open during a prepare is the only one during the unprepare too."""
     claim = ns.create_claim(driver.device_class)
 
@@ -127,7 +142,7 @@ def test_all_calls_come_over_one_connection(ns, driver):
 
 @pytest.mark.versions(since="1.30", until="1.30")
 @pytest.mark.upstream("U070")
-def test_kubelet_publishes_one_slice_for_its_node(ns, drivers, cluster):
+def test_kubelet_publishes_one_slice_for_its_node(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """On 1.30 each kubelet keeps one slice for the driver, which its Node controls and a pod's run does not replace."""
     driver = drivers.start(nodes=cluster.nodes)
     uids = driver.slice_uids()
@@ -146,7 +161,7 @@ def test_kubelet_publishes_one_slice_for_its_node(ns, drivers, cluster):
 @kubelet_since("1.31")
 @pytest.mark.slow
 @pytest.mark.upstream("U072")
-def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
+def test_slices_of_a_driver_that_has_left_are_deleted(driver: Driver, other_driver: Driver) -> None:
     """The kubelet deletes the slices of a driver that has unregistered, and leaves another driver's."""
     leaving, staying = driver.slice_uids(), other_driver.slice_uids()
 
@@ -161,7 +176,7 @@ def test_slices_of_a_driver_that_has_left_are_deleted(driver, other_driver):
 @pytest.mark.upstream("U073")
 @pytest.mark.known_bug("slices-outlive-a-crash")
 @pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
-def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket):
+def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers: Drivers, shares_socket: bool) -> None:
     """The kubelet deletes the slices of a driver that no longer answers, though its sockets are still there."""
     crashed, orderly = (drivers.start(shares_socket=shares_socket) for _ in range(2))
     its_slices, the_others = crashed.slice_uids(), orderly.slice_uids()
@@ -177,7 +192,7 @@ def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers, shares_socket)
 @kubelet_since("1.34")
 @pytest.mark.slow
 @pytest.mark.upstream("U074")
-def test_slices_of_a_driver_that_never_serves_are_deleted(drivers):
+def test_slices_of_a_driver_that_never_serves_are_deleted(drivers: Drivers) -> None:
     """The kubelet deletes the slices of a driver that is registered but never serves."""
     driver = drivers.create()
 
@@ -195,7 +210,7 @@ def test_slices_of_a_driver_that_never_serves_are_deleted(drivers):
         pytest.param(True, id="longest-name", marks=pytest.mark.upstream("U067")),
     ],
 )
-def test_new_instance_takes_over_in_a_rolling_update(ns, drivers, longest_name):
+def test_new_instance_takes_over_in_a_rolling_update(ns: Namespace, drivers: Drivers, longest_name: bool) -> None:
     """When the old instance stops after the new has started, the slices stay, and the new one gets all the calls."""
     driver = drivers.start(longest_name=longest_name)
     old_pod, old_claim = run_a_pod(ns, driver, "old")
@@ -220,7 +235,7 @@ def test_new_instance_takes_over_in_a_rolling_update(ns, drivers, longest_name):
         pytest.param(True, id="crashes", marks=kubelet_since("1.34")),
     ],
 )
-def test_old_instance_serves_on_if_the_new_one_goes(ns, driver, crashes):
+def test_old_instance_serves_on_if_the_new_one_goes(ns: Namespace, driver: Driver, crashes: bool) -> None:
     """If the newer of a driver's two instances goes, the slices stay, and the calls go to the older."""
     uids = driver.slice_uids()
 
@@ -235,7 +250,7 @@ def test_old_instance_serves_on_if_the_new_one_goes(ns, driver, crashes):
 @kubelet_since("1.33")
 @pytest.mark.slow
 @pytest.mark.upstream("U069")
-def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver):
+def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver: Driver) -> None:
     """A driver that is away for 15 s keeps them. One that stays away loses them."""
     uids = driver.slice_uids()
 

@@ -9,12 +9,12 @@ from itertools import dropwhile
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, comes_true, until
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Driver, Json, Namespace, Revision, comes_true, until
 
 pytestmark = pytest.mark.reservation
 
 
-def test_prepared_claim_does_not_admit_an_unreserved_pod(ns, driver):
+def test_prepared_claim_does_not_admit_an_unreserved_pod(ns: Namespace, driver: Driver) -> None:
     """The kubelet checks the reservation for each pod, even if the claim is already prepared."""
     claim = ns.create_claim(driver.device_class)
     first = ns.run_pod("first", [claim])
@@ -35,7 +35,7 @@ def test_prepared_claim_does_not_admit_an_unreserved_pod(ns, driver):
 
 @pytest.mark.upstream("U014")
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)], ids=["oldest-first", "newest-first"])
-def test_unprepare_comes_after_the_last_pod(ns, driver, order):
+def test_unprepare_comes_after_the_last_pod(ns: Namespace, driver: Driver, order: tuple[int, ...]) -> None:
     """A shared claim is prepared once, and stays prepared until the last of its pods has gone."""
     claim = ns.create_claim(driver.device_class)
     pods = [ns.run_pod(f"pod-{number}", [claim]) for number in range(3)]
@@ -61,7 +61,7 @@ def test_unprepare_comes_after_the_last_pod(ns, driver, order):
         pytest.param({"apiGroup": "dra.test", "resource": "pods"}, id="other-api-group"),
     ],
 )
-def test_reservation_is_by_uid_and_not_by_name(ns, driver, kind):
+def test_reservation_is_by_uid_and_not_by_name(ns: Namespace, driver: Driver, kind: Json) -> None:
     """An entry with a pod's name but another UID does not admit the pod."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device())
@@ -79,7 +79,7 @@ def test_reservation_is_by_uid_and_not_by_name(ns, driver, kind):
     assert claim.reserved_for() == {pod.uid}
 
 
-def after_both(revisions):
+def after_both(revisions: list[Revision]) -> list[list[str]]:
     """The consumers of a claim, from the time when it first had two."""
     return list(dropwhile(lambda names: len(names) < 2, (each.consumers for each in revisions)))
 
@@ -87,7 +87,7 @@ def after_both(revisions):
 @pytest.mark.upstream("U020")
 @pytest.mark.parametrize(("status", "phase"), [(0, "Succeeded"), (1, "Failed")], ids=["succeeded", "failed"])
 @pytest.mark.known_bug("finished-pod-reserved-again")
-def test_finished_pod_is_released(ns, driver, status, phase):
+def test_finished_pod_is_released(ns: Namespace, driver: Driver, status: int, phase: str) -> None:
     """A pod that has finished loses its reservation while it still exists. The claim stays for the pod that runs."""
     claim = ns.create_claim(driver.device_class)
     ns.run_pod("running", [claim])
@@ -105,7 +105,7 @@ def test_finished_pod_is_released(ns, driver, status, phase):
     assert ["running", "finished"] not in later, "the finished pod was released, and then reserved again"
 
 
-def test_pod_keeps_its_reservation_until_it_has_stopped(ns, driver):
+def test_pod_keeps_its_reservation_until_it_has_stopped(ns: Namespace, driver: Driver) -> None:
     """A pod that is being deleted, but whose container still runs, keeps its claim reserved and prepared."""
     claim = ns.create_claim(driver.device_class)
     lingering, prompt = (
@@ -124,7 +124,7 @@ def test_pod_keeps_its_reservation_until_it_has_stopped(ns, driver):
     claim.wait_deallocated()
 
 
-def test_releasing_one_pod_never_touches_the_others(ns, driver):
+def test_releasing_one_pod_never_touches_the_others(ns: Namespace, driver: Driver) -> None:
     """When one of three pods goes, the other two stay in the claim's reservations at every moment."""
     claim = ns.create_claim(driver.device_class)
     pods = [ns.create_parked_pod(name, [claim]) for name in "abc"]
@@ -138,7 +138,7 @@ def test_releasing_one_pod_never_touches_the_others(ns, driver):
 
 
 @pytest.mark.known_bug("other-consumer-pins-pods")
-def test_reservation_of_another_consumer_outlasts_a_pod(ns, driver):
+def test_reservation_of_another_consumer_outlasts_a_pod(ns: Namespace, driver: Driver) -> None:
     """When a claim's pod goes, its reservation does too, but one for something that is no pod stays."""
     claim, control = (ns.create_claim(driver.device_class, name=name) for name in ("claim", "control"))
     pods = [ns.create_parked_pod(each.name, [each]) for each in (claim, control)]
@@ -156,7 +156,7 @@ def test_reservation_of_another_consumer_outlasts_a_pod(ns, driver):
     assert claim.is_allocated()
 
 
-def test_reservation_of_a_predecessor_is_dropped(ns, driver):
+def test_reservation_of_a_predecessor_is_dropped(ns: Namespace, driver: Driver) -> None:
     """An entry with a living pod's name but another UID is removed, at the latest when another pod is released."""
     claim = ns.create_claim(driver.device_class)
     staying, leaving = (ns.create_parked_pod(name, [claim]) for name in ("staying", "leaving"))
@@ -169,7 +169,7 @@ def test_reservation_of_a_predecessor_is_dropped(ns, driver):
 
 
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
-def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns, driver, other_driver):
+def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """A user's claim with a pod among its owners is not deleted when that pod finishes, as a generated one is."""
     owned, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
     with driver.holding(PREPARE):
@@ -185,7 +185,7 @@ def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns, driver, other_driver)
 
 @pytest.mark.upstream("U021")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
-def test_last_pod_to_finish_frees_its_claims(ns, driver, other_driver):
+def test_last_pod_to_finish_frees_its_claims(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """When its only pod finishes, a named claim is unprepared and deallocated, and a generated one is deleted."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
 
@@ -201,7 +201,7 @@ def test_last_pod_to_finish_frees_its_claims(ns, driver, other_driver):
 
 
 @pytest.mark.known_bug("bystander-unprepares")
-def test_deleting_a_refused_pod_leaves_the_claim_prepared(ns, driver):
+def test_deleting_a_refused_pod_leaves_the_claim_prepared(ns: Namespace, driver: Driver) -> None:
     """A pod that was never let in causes no unprepare when it goes."""
     claim = ns.create_claim(driver.device_class)
     first = ns.run_pod("first", [claim])

@@ -5,7 +5,20 @@ Other tests' objects would also wake a waiting pod, so the tests of what wakes i
 
 import pytest
 
-from dra_conformance.testing import Container, DeviceClass, DeviceSpec, Pool, comes_true, until
+from dra_conformance.testing import (
+    Cluster,
+    Container,
+    DeviceClass,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    Namespace,
+    Pool,
+    Scheduler,
+    Wording,
+    comes_true,
+    until,
+)
 
 pytestmark = pytest.mark.scheduling
 
@@ -16,7 +29,7 @@ PROTECTION = "resource.kubernetes.io/delete-protection"
 
 @pytest.mark.versions(since="1.31", of="kubelet")  # Older ones lose count of pods that start at the same moment.
 @pytest.mark.upstream("U015", "U016")
-def test_pods_created_together_share_the_only_device(ns, drivers):
+def test_pods_created_together_share_the_only_device(ns: Namespace, drivers: Drivers) -> None:
     """Five pods of one claim, three of them with two containers, all run with the node's single device."""
     driver = drivers.start(devices=1)
     claim = ns.create_claim(driver.device_class)
@@ -35,7 +48,7 @@ def test_pods_created_together_share_the_only_device(ns, drivers):
 
 @pytest.mark.slow
 @pytest.mark.upstream("U026")
-def test_pods_take_turns_on_one_device(ns, drivers):
+def test_pods_take_turns_on_one_device(ns: Namespace, drivers: Drivers) -> None:
     """Of five pods with a claim each, one at a time is scheduled, and each gets the device after the last has gone."""
     driver = drivers.start(devices=1)
     template = ns.create_template(driver.device_class)
@@ -53,7 +66,7 @@ def test_pods_take_turns_on_one_device(ns, drivers):
 
 
 @structured
-def test_pods_that_come_at_once_get_different_devices(scheduler, drivers):
+def test_pods_that_come_at_once_get_different_devices(scheduler: Scheduler, drivers: Drivers) -> None:
     """Twelve claims that are scheduled in a rush on twelve devices get one each."""
     driver = drivers.offer(12)
 
@@ -66,7 +79,7 @@ def test_pods_that_come_at_once_get_different_devices(scheduler, drivers):
 
 @pytest.mark.versions(since="1.31", until="1.31")  # Later the list has room for 256, which is more than a node.
 @pytest.mark.upstream("U187")
-def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns, drivers):
+def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns: Namespace, drivers: Drivers) -> None:
     """32 pods are scheduled on one claim, and the next is not."""
     claim = ns.create_claim(drivers.offer(1).device_class)
 
@@ -79,7 +92,9 @@ def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns, drivers):
 
 @structured
 @pytest.mark.nodes(2)
-def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, scheduler, words):
+def test_pod_of_an_allocated_claim_must_go_to_its_node(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
+) -> None:
     """A pod whose claim is allocated on one node is not scheduled on another, though there are devices there too."""
     here, there = cluster.nodes[:2]
     claim = scheduler.allocates(drivers.offer(1, [here, there]).device_class, only_on=here)
@@ -91,7 +106,9 @@ def test_pod_of_an_allocated_claim_must_go_to_its_node(ns, drivers, cluster, sch
 
 @structured
 @pytest.mark.nodes(2)
-def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(ns, drivers, cluster, words):
+def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, words: Wording
+) -> None:
     """A claim that is reserved for something other than a pod keeps its device, though a pod waits for it elsewhere."""
     here, there = cluster.nodes[:2]
     driver = drivers.offer(1, [here, there])
@@ -105,7 +122,7 @@ def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(ns, drivers, clu
 
 
 @structured
-def test_allocated_claim_is_never_without_its_protection(drivers, scheduler):
+def test_allocated_claim_is_never_without_its_protection(drivers: Drivers, scheduler: Scheduler) -> None:
     """The scheduler adds the finalizer that keeps a claim from being deleted before it writes the allocation."""
     claim = scheduler.allocates(drivers.offer().device_class)
 
@@ -116,7 +133,9 @@ def test_allocated_claim_is_never_without_its_protection(drivers, scheduler):
 
 @structured
 @pytest.mark.known_bug("controller-ignores-claims")
-def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers, scheduler):
+def test_deleted_claim_that_nothing_uses_loses_its_protection(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler
+) -> None:
     """A claim that is allocated but reserved for nobody, as a failed binding leaves it, goes when it is deleted."""
     driver = drivers.offer()
     claim = ns.create_claim(driver.device_class)
@@ -131,7 +150,7 @@ def test_deleted_claim_that_nothing_uses_loses_its_protection(ns, drivers, sched
 
 
 @structured
-def test_finalizer_of_someone_else_is_left_alone(ns, drivers):
+def test_finalizer_of_someone_else_is_left_alone(ns: Namespace, drivers: Drivers) -> None:
     """A claim keeps another controller's finalizer while it is allocated, and when it is deallocated."""
     claim = ns.create_claim(drivers.offer().device_class)
     claim.edit_metadata(finalizers=["dra.test/keep"])
@@ -150,7 +169,7 @@ def test_finalizer_of_someone_else_is_left_alone(ns, drivers):
 @structured
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U183")
-def test_pods_on_two_nodes_share_a_network_device(ns, drivers, cluster):
+def test_pods_on_two_nodes_share_a_network_device(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """A device that every node can reach is prepared on each node where a pod of its claim runs."""
     driver = drivers.start(devices=0, nodes=cluster.nodes[:2])
     device = driver.pools.publish(["disk"], Pool("network")).device("disk")
@@ -165,7 +184,9 @@ def test_pods_on_two_nodes_share_a_network_device(ns, drivers, cluster):
 @pytest.mark.versions(since="1.32")
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U031")
-def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, scheduler, words):
+def test_selector_that_fails_on_one_node_blocks_the_pod(
+    drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
+) -> None:
     """An error in a selector stops scheduling, though it matches on another node. With a guard, the pod goes there."""
     lacking, having = cluster.nodes[:2]
     driver = drivers.offer(1, [lacking])
@@ -178,18 +199,22 @@ def test_selector_that_fails_on_one_node_blocks_the_pod(drivers, cluster, schedu
     scheduler.refuses(driver.request(selectors=[fast]), because=words.selector_failed)
 
 
-def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(ns, driver):
+def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(
+    ns: Namespace, driver: Driver, scheduler: Scheduler
+) -> None:
     """A claim that is deleted while in use keeps its device, admits no new pod, and goes when its pod has."""
     claim = ns.create_claim(driver.device_class)
     pod = ns.run_pod("user", [claim])
+    status = claim.status()
 
     claim.delete()
-    ns.create_parked_pod("bystander", []).wait_scheduled()  # So the scheduler has seen the deletion.
+    scheduler.wait_caught_up()
     late = ns.create_parked_pod("late", [claim])
-    ns.create_parked_pod("later", []).wait_scheduled()
+    scheduler.wait_caught_up()
 
     assert pod.devices_now() == claim.devices()
     assert (claim.reserved_for(), late.is_scheduled()) == ({pod.uid}, False)
+    assert {each.uid: each.status() for each in ns.claims()} == {claim.uid: status}
 
     pod.delete()
     claim.wait_gone()
@@ -199,11 +224,11 @@ def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(ns, driver):
 
 @pytest.mark.serial
 @pytest.mark.upstream("U027")
-def test_pod_is_woken_when_its_class_appears(ns, driver, words):
+def test_pod_is_woken_when_its_class_appears(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod whose class does not exist is scheduled once it does."""
     claim = ns.create_claim(DeviceClass(f"late.{driver.name}", driver.name))
     pod = ns.create_parked_pod("user", [claim])
-    pod.wait_unschedulable(words.no_such_class)
+    pod.wait_unschedulable(f"late.{driver.name} {words.no_such_class}")
 
     driver.create_class("late")
 
@@ -213,7 +238,7 @@ def test_pod_is_woken_when_its_class_appears(ns, driver, words):
 @structured
 @pytest.mark.serial
 @pytest.mark.upstream("U028")
-def test_pod_is_woken_when_its_class_is_edited(drivers, scheduler):
+def test_pod_is_woken_when_its_class_is_edited(drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod whose class matches nothing is scheduled once the class is changed to match."""
     driver = drivers.offer()
     picky = driver.create_class("picky", selectors=["false"])
@@ -227,7 +252,7 @@ def test_pod_is_woken_when_its_class_is_edited(drivers, scheduler):
 @pytest.mark.versions(since="1.31")
 @pytest.mark.serial
 @pytest.mark.upstream("U029")
-def test_pod_is_woken_when_its_driver_starts(ns, drivers, words):
+def test_pod_is_woken_when_its_driver_starts(ns: Namespace, drivers: Drivers, words: Wording) -> None:
     """A pod that found no device runs once the driver has started and published some."""
     driver = drivers.create()
     claim = ns.create_claim(driver.device_class)
@@ -242,7 +267,7 @@ def test_pod_is_woken_when_its_driver_starts(ns, drivers, words):
 
 @structured
 @pytest.mark.serial
-def test_pod_is_woken_when_a_device_is_freed(drivers, scheduler):
+def test_pod_is_woken_when_a_device_is_freed(drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod that found the only device taken is scheduled once that is deallocated."""
     driver = drivers.offer(1)
     holder = scheduler.allocates(driver.device_class)
@@ -257,7 +282,7 @@ def test_pod_is_woken_when_a_device_is_freed(drivers, scheduler):
 @pytest.mark.versions(since="1.31")
 @pytest.mark.known_bug("claim-listed-twice-needs-two-devices")
 @pytest.mark.recommended
-def test_claim_that_a_pod_lists_twice_is_allocated_once(ns, drivers, scheduler):
+def test_claim_that_a_pod_lists_twice_is_allocated_once(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod that has one claim under two names is scheduled with the only device."""
     driver = drivers.offer(1)
     claim = ns.create_claim(driver.device_class)
@@ -271,11 +296,14 @@ def test_claim_that_a_pod_lists_twice_is_allocated_once(ns, drivers, scheduler):
 @pytest.mark.versions(since="1.31")
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("scoring-trips-over-an-allocated-claim")
-def test_pod_with_a_choice_of_nodes_may_have_an_allocated_and_a_new_claim(ns, drivers, scheduler):
+def test_pod_with_a_choice_of_nodes_may_have_an_allocated_and_a_new_claim(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler
+) -> None:
     """A pod is scheduled whose one claim is allocated for all nodes, and whose other can be met on any."""
     driver = drivers.offer(0)
     driver.pools.publish(["a", "b"], Pool("network"))
-    old, new = scheduler.allocates(driver.device_class), ns.create_claim(driver.device_class)
+    old = scheduler.allocates(driver.device_class)
+    new = ns.create_claim(driver.device_class)
 
     refusal = scheduler.decides_on([old, new])
 

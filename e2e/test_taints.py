@@ -4,11 +4,30 @@ The scheduler of 1.36.2 crashes if any slice or class changes while a rule exist
 """
 
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dra_conformance.testing import UNPREPARE, DeviceSpec, FirstAvailable, Pool, comes_true, throughout, until
+from dra_conformance.testing import (
+    UNPREPARE,
+    Device,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    FirstAvailable,
+    Json,
+    Namespace,
+    Pod,
+    Pool,
+    Request,
+    Scheduler,
+    Trip,
+    Wording,
+    comes_true,
+    throughout,
+    until,
+)
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -25,32 +44,46 @@ wherever_rules_are_on = pytest.mark.parametrize(
 )
 
 
-def device(name, effect=None):
+Taint = Callable[..., Callable[[], None]]
+"""It taints the devices, and returns what removes the taint."""
+Tainting = Callable[..., tuple[Taint, list[Pod]]]
+
+
+def device(name: str, effect: str | None = None) -> DeviceSpec:
     return DeviceSpec(
         name, {"name": name}, {"taints": [{"key": KEY, "value": "hot", "effect": effect}] if effect else []}
     )
 
 
-def tolerating(driver, name="tainted", **toleration):
+def tolerating(driver: Driver, name: str = "tainted", **toleration: str) -> Request:
     selector = f'{driver.attribute("name")} == "{name}"'
     return driver.request(selectors=[selector], tolerations=[{"key": KEY, "value": "hot"} | toleration])
 
 
-def for_seconds(seconds):
+def only(devices: set[Device]) -> Device:
+    (found,) = devices
+    return found
+
+
+def for_seconds(seconds: int) -> Json:
     return {"key": KEY, "effect": "NoExecute", "tolerationSeconds": seconds}
 
 
-def two_hours_ago():
+def two_hours_ago() -> str:
     return (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def refusal_by_a_rule(scheduler, driver):
-    """Ask for the driver's only device until the scheduler has seen the rule for it."""
-    answers = []
+def refusal_by_a_rule(scheduler: Scheduler, driver: Driver) -> str:
+    """Ask for the driver's only device until the scheduler has seen the rule for it.
 
-    def refused():
-        claim, refusal = scheduler.answers(driver.device_class)
-        answers.append(refusal or claim.device_names())
+    The caller has called `wait_caught_up` before it created the rule, since a new slice may now crash the scheduler.
+    """
+    answers: list[str] = []
+
+    def refused() -> str:
+        claim = scheduler.submit(driver.device_class)
+        refusal = scheduler.wait_answer(scheduler.pod_of(claim))
+        answers.append(refusal or str(claim.device_names()))
         scheduler.release(claim)
         return refusal
 
@@ -58,7 +91,7 @@ def refusal_by_a_rule(scheduler, driver):
     return answers[-1]
 
 
-def assert_evicted(pod):
+def assert_evicted(pod: Pod) -> None:
     """Call it while unprepare is held, which keeps the pod there to be read."""
     until(f"{pod} to be evicted", pod.is_leaving)
     assert pod.condition("DisruptionTarget")["reason"] == "DeletionByDeviceTaintManager"
@@ -71,7 +104,7 @@ def assert_evicted(pod):
         pytest.param("NoExecute", marks=pytest.mark.upstream("U095")),
     ],
 )
-def test_tainted_device_is_not_allocated(drivers, scheduler, effect):
+def test_tainted_device_is_not_allocated(drivers: Drivers, scheduler: Scheduler, effect: str) -> None:
     """The scheduler passes over a tainted device, even if it is the last, and allocates it when the taint has gone."""
     driver = drivers.offer(0)
     published = driver.pools.publish([device("tainted", effect), device("clean")])
@@ -81,10 +114,11 @@ def test_tainted_device_is_not_allocated(drivers, scheduler, effect):
 
     published.change([device("tainted"), device("clean")])
     scheduler.pod_of(waiting).wait_scheduled()
+    assert waiting.device_names() == ["tainted"]
 
 
 @pytest.mark.upstream("U094")
-def test_toleration_lifts_a_taint_only_if_it_matches(drivers, scheduler):
+def test_toleration_lifts_a_taint_only_if_it_matches(drivers: Drivers, scheduler: Scheduler) -> None:
     """A toleration lifts a taint only with the same key, value and effect, or as `Exists` with no key."""
     driver = drivers.offer([device("tainted", "NoSchedule")])
 
@@ -96,7 +130,7 @@ def test_toleration_lifts_a_taint_only_if_it_matches(drivers, scheduler):
 
 @pytest.mark.upstream("U096")
 @pytest.mark.known_bug("tolerated-taint-evicts")
-def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
+def test_pod_that_tolerates_no_execute_is_not_evicted(ns: Namespace, drivers: Drivers) -> None:
     """A pod that tolerates its device's NoExecute taint runs on, while one that does not is evicted."""
     driver = drivers.start(devices=0)
     published = driver.pools.publish([device("tainted", "NoExecute"), device("clean")])
@@ -112,7 +146,7 @@ def test_pod_that_tolerates_no_execute_is_not_evicted(ns, drivers):
     assert tolerant.devices_now() == claim.devices()
 
 
-def test_every_taint_of_a_device_must_be_tolerated(drivers, scheduler):
+def test_every_taint_of_a_device_must_be_tolerated(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request that tolerates either of a device's two taints does not get it. One that tolerates both does."""
     taints = [{"key": f"dra.test/{name}", "effect": "NoSchedule"} for name in ("first", "second")]
     driver = drivers.offer([DeviceSpec("tainted", fields={"taints": taints})])
@@ -130,7 +164,9 @@ def test_every_taint_of_a_device_must_be_tolerated(drivers, scheduler):
         pytest.param({"adminAccess": True}, id="admin-access", marks=pytest.mark.gates(DRAAdminAccess=True)),
     ],
 )
-def test_all_needs_a_toleration_if_one_device_is_tainted(ns, drivers, scheduler, fields):
+def test_all_needs_a_toleration_if_one_device_is_tainted(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, fields: Json
+) -> None:
     """A request for all is not met with the untainted devices, even for admin access. With a toleration it gets all."""
     driver = drivers.offer([device("clean"), device("tainted", "NoSchedule")])
     ns.allow_admin_access()
@@ -142,7 +178,7 @@ def test_all_needs_a_toleration_if_one_device_is_tainted(ns, drivers, scheduler,
 
 
 @pytest.mark.gates(DRAPrioritizedList=True)
-def test_each_alternative_has_tolerations_of_its_own(drivers, scheduler):
+def test_each_alternative_has_tolerations_of_its_own(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative for all that fails on a taint gives its devices back, and the next gets them by its toleration."""
     driver = drivers.offer([device("clean"), device("tainted", "NoSchedule")])
     lenient = driver.request("lenient", 2, tolerations=[{"operator": "Exists"}])
@@ -153,7 +189,7 @@ def test_each_alternative_has_tolerations_of_its_own(drivers, scheduler):
     assert [result.request for result in claim.allocation()] == ["main/lenient"] * 2
 
 
-def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns, drivers):
+def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns: Namespace, drivers: Drivers) -> None:
     """A pod with two devices is evicted, and told why, when only the later one gets a NoExecute taint."""
     driver = drivers.start(devices=0)
     published = driver.pools.publish([device("a"), device("b")])
@@ -166,32 +202,32 @@ def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns, drivers):
 
 
 @pytest.fixture
-def tainting(ns, drivers, scheduler):
+def tainting(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> Tainting:
     """Schedules a pod for each list of tolerations, and a witness with none. Gives what taints all their devices."""
     driver = drivers.offer(0)
 
-    def schedule(*tolerations):
+    def schedule(*tolerations: list[Json]) -> tuple[Taint, list[Pod]]:
         names = [f"dev-{number}" for number in range(len(tolerations) + 1)]
         published = driver.pools.publish(names)
         *pods, witness = (
             scheduler.pod_of(scheduler.allocates(driver.request(tolerations=each))) for each in (*tolerations, [])
         )
 
-        def taint(**fields):
+        def taint(**fields: str) -> Callable[[], None]:
             taints = [{"key": KEY, "effect": "NoExecute"} | fields]
             published.change([DeviceSpec(name, fields={"taints": taints}) for name in names])
             witness.wait_gone()  # So the controller has seen the taint.
             return lambda: published.change([DeviceSpec(name) for name in names])
 
-        return taint, *pods
+        return taint, pods
 
     return schedule
 
 
 @tolerations_reach_the_controller
-def test_any_toleration_of_a_request_spares_its_pod(tainting):
+def test_any_toleration_of_a_request_spares_its_pod(tainting: Tainting) -> None:
     """A pod is not evicted for a NoExecute taint that only the last of its request's tolerations matches."""
-    taint, pod = tainting([{"key": key, "effect": "NoExecute"} for key in ("dra.test/other", KEY)])
+    taint, (pod,) = tainting([{"key": key, "effect": "NoExecute"} for key in ("dra.test/other", KEY)])
 
     taint()
 
@@ -200,9 +236,9 @@ def test_any_toleration_of_a_request_spares_its_pod(tainting):
 
 @tolerations_reach_the_controller
 @pytest.mark.known_bug("toleration-without-effect-evicts")
-def test_toleration_without_an_effect_spares_its_pod(tainting):
+def test_toleration_without_an_effect_spares_its_pod(tainting: Tainting) -> None:
     """A toleration that names no effect matches NoExecute, as one does that names it."""
-    taint, explicit, implicit = tainting([{"key": KEY, "effect": "NoExecute"}], [{"key": KEY}])
+    taint, (explicit, implicit) = tainting([{"key": KEY, "effect": "NoExecute"}], [{"key": KEY}])
 
     taint()
 
@@ -212,9 +248,9 @@ def test_toleration_without_an_effect_spares_its_pod(tainting):
 
 @tolerations_reach_the_controller
 @pytest.mark.known_bug("huge-toleration-evicts")
-def test_longest_toleration_does_not_run_out(tainting):
+def test_longest_toleration_does_not_run_out(tainting: Tainting) -> None:
     """A pod that tolerates a taint for the most seconds that the API takes stays, as one does that has an hour."""
-    taint, hourly, lasting = tainting([for_seconds(3600)], [for_seconds(2**63 - 1)])
+    taint, (hourly, lasting) = tainting([for_seconds(3600)], [for_seconds(2**63 - 1)])
 
     taint()
 
@@ -223,7 +259,7 @@ def test_longest_toleration_does_not_run_out(tainting):
 
 
 @pytest.mark.known_bug("tainted-claim-takes-new-pods")
-def test_claim_with_a_tainted_device_takes_no_new_pod(ns, drivers, scheduler):
+def test_claim_with_a_tainted_device_takes_no_new_pod(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """While a device of an allocated claim has a NoExecute taint, the scheduler places no further pod of that claim."""
     driver = drivers.offer(0)
     published = driver.pools.publish([device("dev")])
@@ -231,11 +267,11 @@ def test_claim_with_a_tainted_device_takes_no_new_pod(ns, drivers, scheduler):
     claim.reserve({"apiGroup": "dra.test", "resource": "keepers", "name": "keeper", "uid": str(uuid.uuid4())})
     published.change([device("dev", "NoExecute")])
     scheduler.pod_of(claim).wait_gone()
-    scheduler.refuses(driver.device_class)  # So it has seen the taint.
+    scheduler.wait_caught_up()
 
     late = ns.create_parked_pod("late", [claim])
 
-    def answers():  # From its history, since a pod that is placed is evicted at once.
+    def answers() -> set[str]:  # From its history, since a pod that is placed is evicted at once.
         conditions = (each for revision in late.revisions() for each in revision.status.get("conditions", []))
         return {each["status"] for each in conditions if each["type"] == "PodScheduled"}
 
@@ -244,9 +280,9 @@ def test_claim_with_a_tainted_device_takes_no_new_pod(ns, drivers, scheduler):
 
 
 @tolerations_reach_the_controller
-def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting):
+def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting: Tainting) -> None:
     """For a taint that was added two hours ago, a toleration of one hour has run out, and one of three has not."""
-    taint, expired, patient = tainting(*([for_seconds(hours * 3600)] for hours in (1, 3)))
+    taint, (expired, patient) = tainting(*([for_seconds(hours * 3600)] for hours in (1, 3)))
 
     taint(timeAdded=two_hours_ago())
 
@@ -255,10 +291,10 @@ def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting):
 
 
 @tolerations_reach_the_controller
-def test_shortest_toleration_of_a_request_decides(tainting):
+def test_shortest_toleration_of_a_request_decides(tainting: Tainting) -> None:
     """Of two timed tolerations that match a taint, the shorter ends the pod, whichever is written first."""
     short, long = for_seconds(3600), for_seconds(3 * 3600)
-    taint, *pods = tainting([short, long], [long, short])
+    taint, pods = tainting([short, long], [long, short])
 
     taint(timeAdded=two_hours_ago())
 
@@ -268,7 +304,9 @@ def test_shortest_toleration_of_a_request_decides(tainting):
 
 @tolerations_reach_the_controller
 @pytest.mark.parametrize("hours", [(1, 3), (3, 1)], ids=["first", "last"])
-def test_pod_is_evicted_when_the_toleration_of_any_claim_runs_out(ns, drivers, hours):
+def test_pod_is_evicted_when_the_toleration_of_any_claim_runs_out(
+    ns: Namespace, drivers: Drivers, hours: tuple[int, int]
+) -> None:
     """A pod with two tainted claims is evicted when one's toleration has run out, though the other's has not."""
     driver = drivers.offer(0)
     published = driver.pools.publish(["a", "b"])
@@ -284,9 +322,9 @@ def test_pod_is_evicted_when_the_toleration_of_any_claim_runs_out(ns, drivers, h
 
 @tolerations_reach_the_controller
 @pytest.mark.slow
-def test_eviction_is_called_off_when_the_taint_goes(tainting):
+def test_eviction_is_called_off_when_the_taint_goes(tainting: Tainting) -> None:
     """A pod that tolerates a NoExecute taint for 30 s stays beyond that, if the taint is removed before."""
-    taint, pod = tainting([for_seconds(30)])
+    taint, (pod,) = tainting([for_seconds(30)])
 
     remove_the_taint = taint()
     remove_the_taint()
@@ -297,10 +335,13 @@ def test_eviction_is_called_off_when_the_taint_goes(tainting):
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.known_bug("scheduler-misreads-taint-rules")
-def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules, words):
+def test_rule_keeps_a_device_from_being_allocated(
+    drivers: Drivers, scheduler: Scheduler, rules: None, words: Wording
+) -> None:
     """A device that was allocated before is refused once the scheduler has seen a NoSchedule rule for it."""
     driver = drivers.offer(1)
     scheduler.release(scheduler.allocates(driver.device_class))
+    scheduler.wait_caught_up()
 
     driver.pools.taint(driver.device(), "NoSchedule")
 
@@ -311,16 +352,17 @@ def test_rule_keeps_a_device_from_being_allocated(drivers, scheduler, rules, wor
 @pytest.mark.hazardous
 @pytest.mark.disruptive  # The fault taints every device of the cluster.
 @pytest.mark.known_bug("rule-without-selector-taints-all", "scheduler-misreads-taint-rules")
-def test_rule_without_a_selector_taints_nothing(drivers, scheduler, rules):
+def test_rule_without_a_selector_taints_nothing(drivers: Drivers, scheduler: Scheduler, rules: None) -> None:
     """A device is allocated as before, once the scheduler has seen a NoSchedule rule that has no selector."""
     driver, marker = drivers.offer(2), drivers.offer(1)
     scheduler.allocates(driver.device_class)
     scheduler.release(scheduler.allocates(marker.device_class))
+    scheduler.wait_caught_up()
 
     driver.pools.taint(None, "NoSchedule")
     marker.pools.taint(marker.device(), "NoSchedule")
     refusal_by_a_rule(scheduler, marker)  # So it has seen both.
-    _, refusal = scheduler.answers(driver.device_class)
+    refusal = scheduler.wait_answer(scheduler.pod_of(scheduler.submit(driver.device_class)))
 
     assert not refusal, f"a rule without a selector tainted a device: {refusal}"
 
@@ -328,7 +370,9 @@ def test_rule_without_a_selector_taints_nothing(drivers, scheduler, rules):
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.known_bug("rule-misses-a-withdrawn-device")
-def test_rule_evicts_from_a_device_that_is_no_longer_published(drivers, scheduler, rules):
+def test_rule_evicts_from_a_device_that_is_no_longer_published(
+    drivers: Drivers, scheduler: Scheduler, rules: None
+) -> None:
     """A NoExecute rule evicts the pod of a device whose slice has gone, as it does one whose slice is there."""
     driver = drivers.offer(0)
     withdrawn = driver.pools.publish(["gone"], Pool("withdrawn", driver.node))
@@ -338,7 +382,7 @@ def test_rule_evicts_from_a_device_that_is_no_longer_published(drivers, schedule
     witness = scheduler.allocates(driver.device_class)
 
     for claim in (orphan, witness):
-        driver.pools.taint(*claim.devices(), "NoExecute")
+        driver.pools.taint(only(claim.devices()), "NoExecute")
 
     scheduler.pod_of(witness).wait_gone()
     assert comes_true(scheduler.pod_of(orphan).is_leaving), "a rule evicts other pods, but not from a withdrawn device"
@@ -347,15 +391,15 @@ def test_rule_evicts_from_a_device_that_is_no_longer_published(drivers, schedule
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.upstream("U097")
-def test_rule_evicts_only_with_no_execute(ns, driver, rules):
+def test_rule_evicts_only_with_no_execute(ns: Namespace, driver: Driver, rules: None) -> None:
     """A NoExecute rule gets the time at which it was added, and evicts its device's pod. A NoSchedule rule does not."""
     spared, evicted = (
         ns.run_pod(name, [ns.create_claim(driver.device_class, name=name)]) for name in ("spared", "evicted")
     )
 
     with driver.holding(UNPREPARE):
-        driver.pools.taint(*spared.devices(), "NoSchedule")
-        rule = driver.pools.taint(*evicted.devices(), "NoExecute")
+        driver.pools.taint(only(spared.devices()), "NoSchedule")
+        rule = driver.pools.taint(only(evicted.devices()), "NoExecute")
 
         assert rule["spec"]["taint"]["timeAdded"]
         assert_evicted(evicted)
@@ -366,14 +410,16 @@ def test_rule_evicts_only_with_no_execute(ns, driver, rules):
 
 @wherever_rules_are_on
 @pytest.mark.hazardous
-def test_rule_spares_a_device_of_the_same_name_in_another_pool(drivers, scheduler, rules):
+def test_rule_spares_a_device_of_the_same_name_in_another_pool(
+    drivers: Drivers, scheduler: Scheduler, rules: None
+) -> None:
     """A NoExecute rule that names a pool evicts no pod whose device is in another."""
     driver = drivers.offer(0)
     for pool in ("left", "right"):
         driver.pools.publish(["twin"], Pool(pool, driver.node))
     hit, spared = (scheduler.allocates(driver.device_class) for _ in range(2))
 
-    driver.pools.taint(*hit.devices(), "NoExecute")
+    driver.pools.taint(only(hit.devices()), "NoExecute")
 
     scheduler.pod_of(hit).wait_gone()
     throughout("the other pool's pod to stay", lambda: not scheduler.pod_of(spared).is_leaving(), seconds=2)
@@ -381,11 +427,14 @@ def test_rule_spares_a_device_of_the_same_name_in_another_pool(drivers, schedule
 
 @in_a_group
 @pytest.mark.upstream("U125", "U126")
-def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers, words):
+def test_groups_claim_needs_a_toleration_like_any_other(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
     """A PodGroup's member waits if the group's template does not tolerate the device's taint, and runs if it does."""
     driver = drivers.start([device("tainted", "NoSchedule")])
     strict = ns.create_template(driver.device_class, name="strict")
     lenient = ns.create_template(tolerating(driver), name="lenient")
+    scheduler.wait_caught_up()
 
     ns.create_pod("blocked", [strict], group=ns.create_group([strict], "strict")).wait_unschedulable(words.no_fit)
     member = ns.run_pod("member", [lenient], group=ns.create_group([lenient], "lenient"))
@@ -397,7 +446,7 @@ def test_groups_claim_needs_a_toleration_like_any_other(ns, drivers, words):
 @pytest.mark.gates(DRADeviceTaintRules=True)
 @pytest.mark.hazardous
 @pytest.mark.upstream("U127")
-def test_rule_evicts_the_member_of_a_group(ns, driver):
+def test_rule_evicts_the_member_of_a_group(ns: Namespace, driver: Driver) -> None:
     """A NoExecute rule evicts a PodGroup's member, though the claim is reserved for the group and not for the pod."""
     template = ns.create_template(driver.device_class)
     group = ns.create_group([template])
@@ -405,6 +454,42 @@ def test_rule_evicts_the_member_of_a_group(ns, driver):
     assert group.claim(template).reserved_for() == {group.uid}
 
     with driver.holding(UNPREPARE):
-        driver.pools.taint(*member.devices(), "NoExecute")
+        driver.pools.taint(only(member.devices()), "NoExecute")
 
         assert_evicted(member)
+
+
+@pytest.mark.trip
+@pytest.mark.parametrize(
+    "by",
+    [
+        pytest.param("slice", marks=pytest.mark.versions(since="1.34")),
+        # The scheduler of 1.36.2 would crash on the rule: see scheduler-misreads-taint-rules.
+        pytest.param("rule", marks=[pytest.mark.versions(since="1.34", until="1.35"), pytest.mark.upstream("U168")]),
+    ],
+)
+def test_taint_evicts_after_the_upgrade_and_holds_after_the_downgrade(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip, by: str
+) -> None:
+    """A tolerant pod outlasts the upgrade. A NoExecute taint then evicts it, and withholds its device ever after."""
+    taint = {"key": KEY, "effect": "NoSchedule"}
+    driver = drivers.start(devices=0)
+    # A kubelet that starts deletes the slices of its own node, so this pool belongs to none.
+    published = driver.pools.publish([DeviceSpec("dev", fields={"taints": [taint]})], Pool("pool", nodes=driver.nodes))
+    tolerant = driver.request(tolerations=[taint])
+    claim = ns.create_claim(tolerant)
+    pod = ns.run_pod("tolerant", [claim])
+    containers = pod.running_containers()
+
+    for step in trip:
+        if step.number <= 2:
+            assert (pod.running_containers(), pod.devices_now()) == (containers, claim.devices()), step
+        if step.number == 2:
+            if by == "rule":
+                driver.pools.taint(published.device("dev"), "NoExecute")
+            else:
+                published.change([DeviceSpec("dev", fields={"taints": [taint | {"effect": "NoExecute"}]})])
+            pod.wait_gone()
+            claim.wait_deallocated()
+        if step.number >= 2:
+            scheduler.refuses(tolerant)

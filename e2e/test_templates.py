@@ -4,34 +4,41 @@ from itertools import pairwise
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, Template, comes_true, until
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    Cluster,
+    Container,
+    Deadline,
+    Driver,
+    Drivers,
+    Namespace,
+    Pod,
+    Template,
+    comes_true,
+    until,
+)
 
 pytestmark = pytest.mark.templates
 
 
-def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns, drivers):
-    """Two pods of one template get two claims, each with the template's labels and the name of the pod's entry."""
-    template = ns.create_template(drivers.start().device_class, labels={"dra.test/team": "blue"})
+def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns: Namespace, drivers: Drivers) -> None:
+    """Two pods of one template get two claims, with the template's labels and annotations and their entry's name."""
+    template = ns.create_template(
+        drivers.start().device_class, labels={"dra.test/team": "blue"}, annotations={"dra.test/note": "kept"}
+    )
 
     claims = [ns.create_parked_pod(name, [template]).claim(template) for name in ("first", "second")]
 
     assert claims[0].uid != claims[1].uid
     for metadata in (claim.get()["metadata"] for claim in claims):
         assert metadata["labels"]["dra.test/team"] == "blue"
+        assert metadata["annotations"]["dra.test/note"] == "kept"
         assert metadata["annotations"]["resource.kubernetes.io/pod-claim-name"] == template.name
 
 
-def test_generated_claim_has_the_templates_annotations(ns, drivers):
-    """The annotations that a template gives for its claims are copied into each."""
-    template = ns.create_template(drivers.start().device_class, annotations={"dra.test/note": "kept"})
-
-    claim = ns.create_parked_pod("user", [template]).claim(template)
-
-    assert claim.get()["metadata"]["annotations"]["dra.test/note"] == "kept"
-
-
 @pytest.mark.upstream("U025")
-def test_longest_names_give_a_valid_claim(ns, driver):
+def test_longest_names_give_a_valid_claim(ns: Namespace, driver: Driver) -> None:
     """A pod and an entry with names of 63 characters each still get a claim, and the device."""
     entry = ns.create_template(driver.device_class).entry.named("e" * 63)
 
@@ -41,20 +48,20 @@ def test_longest_names_give_a_valid_claim(ns, driver):
     assert pod.devices() == pod.claim(entry).devices()
 
 
-def test_pod_waits_for_its_missing_template(ns, driver):
+def test_pod_waits_for_its_missing_template(ns: Namespace, driver: Driver) -> None:
     """A pod whose template is missing gets an event that says so, and runs once the template is there."""
-    pod = ns.create_pod("user", [Template("late")])
-    pod.wait_event("FailedResourceClaimCreation", containing="late")
+    pod = ns.create_pod("user", [Template("overdue")])
+    pod.wait_event("FailedResourceClaimCreation", containing="overdue")
     assert (ns.claims(), pod.is_scheduled()) == ([], False)
 
-    template = ns.create_template(driver.device_class, name="late")
+    template = ns.create_template(driver.device_class, name="overdue")
     pod.wait_running()
 
     assert pod.devices() == pod.claim(template).devices()
 
 
 @pytest.mark.upstream("U024")
-def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns):
+def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns: Namespace) -> None:
     """An entry that the pod's status lists with no claim holds up neither the scheduler nor the kubelet."""
     absent = Template("absent")
     pod = ns.create_pod("user", [absent], [Container("main")])
@@ -69,7 +76,7 @@ def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns):
 
 @pytest.mark.slow
 @pytest.mark.upstream("U022")
-def test_crashing_pod_keeps_its_claim(ns, driver):
+def test_crashing_pod_keeps_its_claim(ns: Namespace, driver: Driver) -> None:
     """A container that fails and is restarted twice has the same claim throughout, which is prepared once."""
     template = ns.create_template(driver.device_class)
     pod = ns.create_pod(
@@ -91,7 +98,7 @@ def test_crashing_pod_keeps_its_claim(ns, driver):
 
 @pytest.mark.hazardous
 @pytest.mark.known_bug("claim-statuses-flap")
-def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
+def test_replacing_one_claim_leaves_the_record_of_the_other(ns: Namespace, drivers: Drivers) -> None:
     """If one of a waiting pod's two claims is deleted, its status comes to name a new one and the other as before."""
     device_class = drivers.offer(0).device_class
     kept, lost = (ns.create_template(device_class, name=name) for name in ("kept", "lost"))
@@ -102,11 +109,11 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
     victim.delete()
     pod.label(changed="yes")
 
-    def recorded():
+    def recorded() -> list[dict[str, str | None]]:
         lists = (each.status.get("resourceClaimStatuses", []) for each in pod.revisions()[since:])
         return [{entry["name"]: entry.get("resourceClaimName") for entry in entries} for entries in lists]
 
-    def is_settled_or_broken(states):
+    def is_settled_or_broken(states: list[dict[str, str | None]]) -> bool:
         return any("kept" not in names or names.get("lost") not in (None, victim.name) for names in states)
 
     states = until("a new claim", recorded, is_settled_or_broken)
@@ -115,7 +122,7 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns, drivers):
     assert {names["kept"] for names in states} == {survivor.name}
 
 
-def lost_an_entry(pod):
+def lost_an_entry(pod: Pod) -> bool:
     """Whether an entry has ever gone from the list of claims in its status."""
     lists = (revision.status.get("resourceClaimStatuses", []) for revision in pod.revisions())
     return any(before - after for before, after in pairwise({entry["name"] for entry in each} for each in lists))
@@ -129,7 +136,9 @@ def lost_an_entry(pod):
         pytest.param(["second"], id="one-replaced", marks=pytest.mark.known_bug("claim-statuses-flap")),
     ],
 )
-def test_pod_with_two_generated_claims_runs_and_goes(ns, driver, other_driver, cluster, replaced):
+def test_pod_with_two_generated_claims_runs_and_goes(
+    ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster, replaced: list[str]
+) -> None:
     """A pod gets the devices of both its templates, even if a claim was deleted while it waited. Both go with it."""
     owners = {"first": driver, "second": other_driver}
     templates = {name: ns.create_template(owner.device_class, name=name) for name, owner in owners.items()}
@@ -153,11 +162,14 @@ def test_pod_with_two_generated_claims_runs_and_goes(ns, driver, other_driver, c
 
 @pytest.mark.slow
 @pytest.mark.known_bug("pod-without-its-list-cannot-go")
-def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(ns, driver, cluster):
+def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(
+    ns: Namespace, driver: Driver, cluster: Cluster
+) -> None:
     """A pod that is being deleted is unprepared and goes, after an update of its status that lacks its claims."""
     template = ns.create_template(driver.device_class)
     pod = ns.run_pod("user", [template])
-    claim, listed = pod.claim(template), pod.get()["status"]["resourceClaimStatuses"]
+    claim = pod.claim(template)
+    listed = pod.get()["status"]["resourceClaimStatuses"]
 
     with driver.failing(UNPREPARE):
         pod.delete(wait=False)

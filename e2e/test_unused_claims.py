@@ -5,7 +5,7 @@ Kubelets up to 1.30 do not prepare them (kubernetes/kubernetes PR 118786). From 
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container
+from dra_conformance.testing import PREPARE, UNPREPARE, Container, Driver, Namespace
 
 pytestmark = pytest.mark.unused_claims
 
@@ -15,7 +15,7 @@ skips_unused = pytest.mark.versions(until="1.30", of="kubelet")
 USES_NOTHING = [Container("main")]
 
 
-def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns, driver):
+def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns: Namespace, driver: Driver) -> None:
     """A claim that no container names is allocated and reserved like any other, but no container gets its device."""
     claim = ns.create_claim(driver.device_class)
 
@@ -26,7 +26,7 @@ def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns, dri
     assert pod.devices() == set()
 
 
-def test_unused_claim_must_still_be_reserved(ns, driver):
+def test_unused_claim_must_still_be_reserved(ns: Namespace, driver: Driver) -> None:
     """The kubelet refuses a pod for which a claim is not reserved, though no container names the claim."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device())
@@ -42,7 +42,7 @@ def test_unused_claim_must_still_be_reserved(ns, driver):
 
 @prepares_unused
 @pytest.mark.upstream("U035")
-def test_unused_claim_is_prepared_for_its_only_pod(ns, driver):
+def test_unused_claim_is_prepared_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """A claim that no container names is prepared before its pod starts, and unprepared when the pod goes."""
     claim = ns.create_claim(driver.device_class)
 
@@ -55,7 +55,7 @@ def test_unused_claim_is_prepared_for_its_only_pod(ns, driver):
 
 @skips_unused
 @pytest.mark.upstream("U176")
-def test_unused_claim_is_skipped_for_its_only_pod(ns, driver):
+def test_unused_claim_is_skipped_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """The driver is never called for the claim, until a pod comes that uses it."""
     claim = ns.create_claim(driver.device_class)
 
@@ -71,7 +71,9 @@ def test_unused_claim_is_skipped_for_its_only_pod(ns, driver):
     "unused_is_prepared",
     [pytest.param(True, marks=prepares_unused, id="prepared"), pytest.param(False, marks=skips_unused, id="skipped")],
 )
-def test_used_and_unused_claims_in_one_pod(ns, driver, other_driver, unused_is_prepared):
+def test_used_and_unused_claims_in_one_pod(
+    ns: Namespace, driver: Driver, other_driver: Driver, unused_is_prepared: bool
+) -> None:
     """In a pod with a used and an unused claim, the container gets only the device of the claim that it names."""
     unused = ns.create_claim(other_driver.device_class, name="unused")
     used = ns.create_claim(driver.device_class, name="used")
@@ -83,7 +85,7 @@ def test_used_and_unused_claims_in_one_pod(ns, driver, other_driver, unused_is_p
 
 
 @pytest.mark.upstream("U017", "U018")
-def test_use_by_an_init_container_alone_is_use(ns, driver, other_driver):
+def test_use_by_an_init_container_alone_is_use(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """The init container gets the devices and the main one does not. They stay prepared until the pod goes."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
 
@@ -100,7 +102,7 @@ def test_use_by_an_init_container_alone_is_use(ns, driver, other_driver):
 
 
 @prepares_unused
-def test_idle_pod_that_came_first_prepares_for_a_later_user(ns, driver):
+def test_idle_pod_that_came_first_prepares_for_a_later_user(ns: Namespace, driver: Driver) -> None:
     """A claim that was prepared for a pod that does not use it stays prepared for a later pod that does."""
     claim = ns.create_claim(driver.device_class)
     idle = ns.run_pod("idle", [claim], USES_NOTHING)
@@ -118,7 +120,7 @@ def test_idle_pod_that_came_first_prepares_for_a_later_user(ns, driver):
 
 
 @prepares_unused
-def test_idle_pod_that_came_later_delays_unprepare(ns, driver):
+def test_idle_pod_that_came_later_delays_unprepare(ns: Namespace, driver: Driver) -> None:
     """The idle pod counts as a user: the claim stays prepared after the real user has gone, until it goes too."""
     claim = ns.create_claim(driver.device_class)
     user = ns.run_pod("user", [claim])
@@ -134,7 +136,7 @@ def test_idle_pod_that_came_later_delays_unprepare(ns, driver):
 
 @skips_unused
 @pytest.mark.parametrize("order", [("idle", "user"), ("user", "idle")], ids=["idle-first", "idle-later"])
-def test_idle_pod_does_not_delay_unprepare(ns, driver, order):
+def test_idle_pod_does_not_delay_unprepare(ns: Namespace, driver: Driver, order: tuple[str, str]) -> None:
     """The idle pod does not count as a user: the claim is prepared for the real user, and unprepared when that goes."""
     claim = ns.create_claim(driver.device_class)
     pods = {name: ns.run_pod(name, [claim], USES_NOTHING if name == "idle" else []) for name in order}
@@ -148,7 +150,7 @@ def test_idle_pod_does_not_delay_unprepare(ns, driver, order):
 
 @skips_unused
 @pytest.mark.known_bug("bystander-unprepares")
-def test_deleting_an_idle_pod_leaves_the_claim_prepared_for_its_user(ns, driver):
+def test_deleting_an_idle_pod_leaves_the_claim_prepared_for_its_user(ns: Namespace, driver: Driver) -> None:
     """A pod for which nothing was prepared causes no unprepare when it goes."""
     claim = ns.create_claim(driver.device_class)
     ns.run_pod("user", [claim])

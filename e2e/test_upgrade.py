@@ -5,16 +5,31 @@ All these tests share one trip: old, new, old, new. Each step moves either the c
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, DeviceSpec
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    Claim,
+    Cluster,
+    DeviceSpec,
+    Driver,
+    Drivers,
+    Namespace,
+    Pod,
+    PodResources,
+    Pool,
+    Scheduler,
+    Trip,
+)
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.trip]
 
 
-def test_running_containers_keep_their_devices(ns, driver, other_driver, trip):
+def test_running_containers_keep_their_devices(ns: Namespace, driver: Driver, other_driver: Driver, trip: Trip) -> None:
     """No step restarts a container, takes its devices away, or has its claims unprepared."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
     pod = ns.run_pod("user", [named, template])
-    generated, containers = pod.claim(template), pod.running_containers()
+    generated = pod.claim(template)
+    containers = pod.running_containers()
 
     for step in trip:
         assert pod.running_containers() == containers, step
@@ -23,7 +38,9 @@ def test_running_containers_keep_their_devices(ns, driver, other_driver, trip):
         assert UNPREPARE not in driver.calls().methods() + other_driver.calls().methods(), step
 
 
-def test_allocations_and_reservations_are_unchanged(ns, driver, other_driver, trip):
+def test_allocations_and_reservations_are_unchanged(
+    ns: Namespace, driver: Driver, other_driver: Driver, trip: Trip
+) -> None:
     """No step changes the status of a claim in use, or generates a second claim for its pod."""
     named, template = ns.create_claim(driver.request(count=2)), ns.create_template(other_driver.device_class)
     pods = [ns.run_pod("first", [named, template]), ns.run_pod("second", [named])]
@@ -35,7 +52,7 @@ def test_allocations_and_reservations_are_unchanged(ns, driver, other_driver, tr
 
 
 @pytest.mark.upstream("U164", "U165")
-def test_claim_prepared_before_a_step_is_unprepared_after_it(ns, driver, trip):
+def test_claim_prepared_before_a_step_is_unprepared_after_it(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """What one version allocated and prepared, the other unprepares and deallocates, in both directions."""
     claims = [ns.create_claim(driver.device_class, name=f"claim-{step.number}") for step in trip.steps]
     pod = ns.run_pod("user", [claims[0]])
@@ -52,7 +69,7 @@ def test_claim_prepared_before_a_step_is_unprepared_after_it(ns, driver, trip):
 
 
 @pytest.mark.known_bug("untimed-allocation-is-refused", provoked=False)
-def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
+def test_new_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step a new pod gets the device of a claim that was prepared before the trip, and leaves it so."""
     claim = ns.create_claim(driver.device_class)
     resident = ns.run_pod("resident", [claim])
@@ -70,7 +87,7 @@ def test_new_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
         assert driver.in_use() == {claim.uid}, step
 
 
-def test_bound_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
+def test_bound_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step the controller reserves an old claim for a new pod on its node, which gets the device."""
     claim = ns.create_claim(driver.device_class)
     resident = ns.run_pod("resident", [claim])
@@ -87,7 +104,7 @@ def test_bound_pod_joins_a_claim_prepared_earlier(ns, driver, trip):
         assert driver.in_use() == {claim.uid}, step
 
 
-def test_new_claim_works_after_each_step(ns, driver, trip):
+def test_new_claim_works_after_each_step(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step an old template yields a claim, which is prepared once, reaches its pod, and goes with it."""
     template = ns.create_template(driver.device_class)
 
@@ -103,11 +120,15 @@ def test_new_claim_works_after_each_step(ns, driver, trip):
         assert driver.history(claim).methods() == [PREPARE, UNPREPARE], step
 
 
-def test_waiting_pod_gets_the_device_after_a_step(ns, drivers, trip):
+def test_waiting_pod_gets_the_device_after_a_step(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip
+) -> None:
     """A pod that found the only device taken before a step still waits after it, and runs once the device is free."""
     driver = drivers.start(devices=1)
     template = ns.create_template(driver.device_class)
-    holder, waiting = ns.run_pod("pod-0", [template]), ns.create_pod("pod-1", [template])
+    holder = ns.run_pod("pod-0", [template])
+    scheduler.wait_caught_up()
+    waiting = ns.create_pod("pod-1", [template])
     waiting.wait_unschedulable()
 
     for step in trip:
@@ -123,10 +144,10 @@ def test_waiting_pod_gets_the_device_after_a_step(ns, drivers, trip):
 
 
 @pytest.mark.versions(since="1.30")
-def test_prescheduled_pod_gets_its_device_after_a_step(ns, driver, trip):
+def test_prescheduled_pod_gets_its_device_after_a_step(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """A pod that the kubelet refused before a step runs after it, once its claim is allocated."""
 
-    def stuck_pod(number):
+    def stuck_pod(number: int) -> tuple[Pod, Claim]:
         claim = ns.create_claim(driver.device_class, name=f"claim-{number}")
         pod = ns.create_pod(f"bound-{number}", [claim], node=driver.node)
         pod.wait_refused(claim)
@@ -151,10 +172,13 @@ def test_prescheduled_pod_gets_its_device_after_a_step(ns, driver, trip):
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.upstream("U166")
-def test_slices_come_back(drivers, cluster, trip):
-    """A kubelet that starts deletes its node's slices, and they can be published again. Other steps leave them."""
+def test_slices_come_back(drivers: Drivers, scheduler: Scheduler, cluster: Cluster, trip: Trip) -> None:
+    """A kubelet that starts deletes its node's slices and no others. The scheduler allocates from the new ones."""
     driver = drivers.start(nodes=cluster.nodes)
     before = driver.slice_uids()
+    network = drivers.offer(0)
+    network.pools.publish(["disk"], Pool("network"))
+    of_no_node = network.slice_uids()
 
     for step in trip:
         if step.moves_kubelets:
@@ -163,11 +187,17 @@ def test_slices_come_back(drivers, cluster, trip):
             assert driver.slice_uids() == before, step
 
         assert driver.published() == driver.devices(), step
+        assert network.slice_uids() == of_no_node, step
+        claim = scheduler.allocates(driver.device_class)
+        assert claim.devices() <= driver.devices(), step
+        scheduler.release(claim)
         before = driver.slice_uids()
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_list_and_get_show_the_same_devices(ns, driver, podresources, trip):
+def test_list_and_get_show_the_same_devices(
+    ns: Namespace, driver: Driver, podresources: PodResources, trip: Trip
+) -> None:
     """After each step, List and Get agree, and give a running pod the devices that they gave before the trip."""
     pod = ns.run_pod("user", [ns.create_claim(driver.request(count=2))])
     before = podresources.listed(pod)
@@ -178,7 +208,9 @@ def test_list_and_get_show_the_same_devices(ns, driver, podresources, trip):
 
 
 @pytest.mark.versions(since="1.31")
-def test_objects_read_the_same_through_every_served_version(ns, drivers, cluster, trip):
+def test_objects_read_the_same_through_every_served_version(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, trip: Trip
+) -> None:
     """Claims, templates, classes and slices have the same content after each step, whichever API version reads them."""
     driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size, "model": "x", "fast": True}) for size in (1, 2)])
     tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
@@ -198,7 +230,7 @@ def test_objects_read_the_same_through_every_served_version(ns, drivers, cluster
 
 @pytest.mark.gates(DRAResourceClaimDeviceStatus=True)
 @pytest.mark.upstream("U167")
-def test_status_of_a_device_is_kept_and_can_be_changed(drivers, scheduler, trip):
+def test_status_of_a_device_is_kept_and_can_be_changed(drivers: Drivers, scheduler: Scheduler, trip: Trip) -> None:
     """What a driver reported before a step is there after it, and can be replaced."""
     driver = drivers.offer(1)
     claim = scheduler.allocates(driver.device_class)

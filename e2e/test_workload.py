@@ -4,7 +4,24 @@ from functools import partial
 
 import pytest
 
-from dra_conformance.testing import PREPARE, UNPREPARE, Container, Deadline, throughout, until
+from dra_conformance.testing import (
+    PREPARE,
+    UNPREPARE,
+    Cluster,
+    Container,
+    Deadline,
+    Driver,
+    Drivers,
+    Namespace,
+    PodGroup,
+    PodResources,
+    Scheduler,
+    Template,
+    Trip,
+    Wording,
+    throughout,
+    until,
+)
 
 pytestmark = [
     pytest.mark.workload,
@@ -18,27 +35,24 @@ MOST_RESERVATIONS = 256
 
 
 @pytest.fixture
-def template(ns, driver):
+def template(ns: Namespace, driver: Driver) -> Template:
     return ns.create_template(driver.device_class)
 
 
 @pytest.fixture
-def group(ns, template):
+def group(ns: Namespace, template: Template) -> PodGroup:
     """A group with the basic policy that shares the template."""
     return ns.create_group([template])
 
 
-def run_bystander(ns):
-    """Shows that the scheduler has dealt with all that was created before."""
-    ns.create_pod("bystander").wait_scheduled()
-
-
 @pytest.mark.upstream("U123")
-def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(ns, driver):
+def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(
+    ns: Namespace, driver: Driver, scheduler: Scheduler
+) -> None:
     """A PodGroup's named claim is allocated with the first member, and is reserved for the group and for no pod."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
-    run_bystander(ns)
+    scheduler.wait_caught_up()
     assert not claim.is_allocated()
 
     members = [ns.run_pod(name, [claim], group=group) for name in ("first", "second")]
@@ -49,10 +63,12 @@ def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(ns, driv
 
 
 @pytest.mark.upstream("U124")
-def test_template_yields_one_claim_for_the_whole_group(ns, template, group):
+def test_template_yields_one_claim_for_the_whole_group(
+    ns: Namespace, template: Template, group: PodGroup, scheduler: Scheduler
+) -> None:
     """The group owns the claim, which is in its status and its members', and is allocated with the first of them."""
     claim = group.claim(template)
-    run_bystander(ns)
+    scheduler.wait_caught_up()
     assert (claim.owners(), claim.is_allocated()) == ({group.uid}, False)
 
     members = [ns.run_pod(name, [template], group=group) for name in ("first", "second")]
@@ -63,10 +79,12 @@ def test_template_yields_one_claim_for_the_whole_group(ns, template, group):
     assert [pod.devices() for pod in members] == [claim.devices()] * 2
 
 
-def test_groups_claim_has_the_templates_labels_and_annotations(ns, drivers):
+def test_groups_claim_has_the_templates_labels_and_annotations(ns: Namespace, drivers: Drivers) -> None:
     """What a template gives for the metadata of its claims is copied into a PodGroup's claim, as into a pod's."""
     given = {"labels": {"dra.test/team": "blue"}, "annotations": {"dra.test/note": "kept"}}
-    template = ns.create_template(drivers.offer(0).device_class, **given)
+    template = ns.create_template(
+        drivers.offer(0).device_class, labels=given["labels"], annotations=given["annotations"]
+    )
 
     metadata = ns.create_group([template]).claim(template).get()["metadata"]
 
@@ -76,7 +94,9 @@ def test_groups_claim_has_the_templates_labels_and_annotations(ns, drivers):
 
 @pytest.mark.slow
 @pytest.mark.alone
-def test_group_may_have_more_members_than_reservations_could_list(ns, driver, template, group):
+def test_group_may_have_more_members_than_reservations_could_list(
+    ns: Namespace, driver: Driver, template: Template, group: PodGroup
+) -> None:
     """More pods than `reservedFor` has room for are all scheduled on the group's one claim."""
     count = MOST_RESERVATIONS + 4
 
@@ -95,10 +115,13 @@ def test_group_may_have_more_members_than_reservations_could_list(ns, driver, te
         ns.delete_pods()
 
 
-def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(ns, driver, template):
+def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(
+    ns: Namespace, driver: Driver, template: Template
+) -> None:
     """A member that names the group's template under another name gets a claim that it owns and is reserved for."""
     # The shared claim is a named one: of a pod's two generated claims, the controller may drop one from its status.
-    shared, renamed = ns.create_claim(driver.device_class), template.entry.named("private")
+    shared = ns.create_claim(driver.device_class)
+    renamed = template.entry.named("private")
     group = ns.create_group([shared, template])
 
     pod = ns.run_pod("member", [shared, renamed], group=group)
@@ -110,7 +133,7 @@ def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(ns, driver, 
     assert len(pod.devices()) == 2
 
 
-def test_groups_reservation_does_not_admit_an_outsider(ns, driver):
+def test_groups_reservation_does_not_admit_an_outsider(ns: Namespace, driver: Driver) -> None:
     """With no room for more reservations, a new member runs but a pod outside the group is refused."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
@@ -130,7 +153,7 @@ def test_groups_reservation_does_not_admit_an_outsider(ns, driver):
     assert claim.reserved_for() == {group.uid, outsider.uid}
 
 
-def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns, driver):
+def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns: Namespace, driver: Driver) -> None:
     """For a member created with `spec.nodeName`, the controller reserves an allocated claim for the group."""
     claim = ns.create_claim(driver.device_class)
     claim.allocate(driver.device(1))
@@ -150,7 +173,9 @@ def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns, driver):
         pytest.param(3, id="later", marks=pytest.mark.versions(since="1.37")),
     ],
 )
-def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
+def test_gang_binds_nothing_below_its_minimum(
+    ns: Namespace, driver: Driver, scheduler: Scheduler, template: Template, min_count: int
+) -> None:
     """No member is bound and nothing is allocated until there are `minCount` members. Then all run on one claim."""
     gang = ns.create_group([template], min_count=min_count)
     claim = gang.claim(template)
@@ -158,7 +183,7 @@ def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
     create_member = partial(ns.create_pod, claims=[template], only_on=driver.node, group=gang)
     members = [create_member(f"member-{number}") for number in range(min_count - 1)]
     assert [pod.claim(template).uid for pod in members] == [claim.uid] * len(members)
-    run_bystander(ns)
+    scheduler.wait_caught_up()
 
     throughout(
         "no member bound and nothing allocated",
@@ -184,7 +209,9 @@ def test_gang_binds_nothing_below_its_minimum(ns, driver, template, min_count):
         pytest.param(4, id="later", marks=pytest.mark.versions(since="1.37")),
     ],
 )
-def test_gang_goes_where_its_shared_device_is(ns, driver, template, min_count):
+def test_gang_goes_where_its_shared_device_is(
+    ns: Namespace, driver: Driver, template: Template, min_count: int
+) -> None:
     """Every member of a gang is bound to the node of the gang's device, though all would rather be on another."""
     gang = ns.create_group([template], min_count=min_count)
     gang.claim(template)
@@ -205,7 +232,9 @@ def test_gang_goes_where_its_shared_device_is(ns, driver, template, min_count):
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
-def test_podresources_gives_each_member_the_groups_claim(ns, template, group, podresources):
+def test_podresources_gives_each_member_the_groups_claim(
+    ns: Namespace, template: Template, group: PodGroup, podresources: PodResources
+) -> None:
     """List and Get name the group's claim and its device for every member."""
     members = [ns.run_pod(name, [template], group=group) for name in ("first", "second")]
     claim = group.claim(template)
@@ -218,12 +247,15 @@ def test_podresources_gives_each_member_the_groups_claim(ns, template, group, po
         assert podresources.get(pod) == entry
 
 
-def test_claims_outlive_the_members_and_are_released_with_the_group(ns, driver, template):
+def test_claims_outlive_the_members_and_are_released_with_the_group(
+    ns: Namespace, driver: Driver, template: Template
+) -> None:
     """With no pods left, claims are unprepared but stay allocated. Deleting the group frees or deletes them."""
     named = ns.create_claim(driver.device_class)
     group = ns.create_group([named, template])
     first = ns.run_pod("first", [named, template], group=group)
-    generated, devices = group.claim(template), first.devices()
+    generated = group.claim(template)
+    devices = first.devices()
     ordinary = ns.create_claim(driver.device_class, name="ordinary")
     outsider = ns.run_pod("outsider", [ordinary])
 
@@ -243,7 +275,9 @@ def test_claims_outlive_the_members_and_are_released_with_the_group(ns, driver, 
 
 @pytest.mark.versions(since="1.37")
 @pytest.mark.nodes(2)
-def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, cluster):
+def test_claim_is_released_when_the_group_cannot_be_scheduled(
+    ns: Namespace, drivers: Drivers, cluster: Cluster
+) -> None:
     """If no member is placed and a new one cannot run where the claim is allocated, it is allocated anew."""
     here, there = cluster.nodes[:2]
     driver = drivers.start(devices=1, nodes=[here, there])
@@ -259,12 +293,15 @@ def test_claim_is_released_when_the_group_cannot_be_scheduled(ns, drivers, clust
 
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
-def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver, cluster):
+def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(
+    ns: Namespace, driver: Driver, cluster: Cluster
+) -> None:
     """While DRAWorkloadResourceClaims is off, members run on and the group keeps its claim. Then a new one joins."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
     staying, leaving = (ns.run_pod(name, [claim], group=group) for name in ("staying", "leaving"))
-    containers, devices = staying.running_containers(), claim.devices()
+    containers = staying.running_containers()
+    devices = claim.devices()
 
     with cluster.gate_off(GATE):
         leaving.delete()
@@ -283,38 +320,40 @@ def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(ns, driver,
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.known_bug("running-member-gets-a-second-claim")
-def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(ns, driver, template, cluster):
+def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(
+    ns: Namespace, driver: Driver, template: Template, cluster: Cluster
+) -> None:
     """A member that runs on its group's generated claim gets no other when the controller manager loses the gate."""
     named = ns.create_claim(driver.device_class)  # To reserve this for the pod, the controller takes the pod up again.
     group = ns.create_group([named, template])
     member = ns.run_pod("member", [named, template], group=group)
     shared = group.claim(template)
 
-    try:
-        with cluster.gate_off(GATE, ["kube-controller-manager"]):
-            ns.create_parked_pod("outsider", [template]).claim(template)  # So the controller is at work.
-            throughout(
-                "no claim of its own for the running member",
-                lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
-                equals=[],
-                seconds=3,
-            )
+    # The kubelet unprepares the claims that the status names. Any other waits for its sweep, once a minute.
+    group.allow_slow_exit(member)
 
-        assert member.claim(template).uid == shared.uid
-    finally:
-        # The kubelet unprepares the claims that the status names. Any other waits for its sweep, once a minute.
-        member.delete(wait=False)
-        member.wait_gone(deadline=Deadline.KUBELET_RETRY)
+    with cluster.gate_off(GATE, ["kube-controller-manager"]):
+        ns.create_parked_pod("outsider", [template]).claim(template)  # So the controller is at work.
+        throughout(
+            "no claim of its own for the running member",
+            lambda: [claim.name for claim in ns.claims() if member.uid in claim.owners()],
+            equals=[],
+            seconds=3,
+        )
+    assert member.claim(template).uid == shared.uid
 
 
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.versions(since="1.37", of="control plane")  # See running-member-gets-a-second-claim.
 @pytest.mark.upstream("U173", "U174")
-def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, template, group, cluster):
+def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(
+    ns: Namespace, template: Template, group: PodGroup, cluster: Cluster
+) -> None:
     """While DRAWorkloadResourceClaims is off, a group's generated claim is unchanged. Then a new member shares it."""
     staying, leaving = (ns.run_pod(name, [template], group=group) for name in ("staying", "leaving"))
-    claim, containers = group.claim(template), staying.running_containers()
+    claim = group.claim(template)
+    containers = staying.running_containers()
     status = claim.status()
 
     with cluster.gate_off(GATE):
@@ -334,7 +373,9 @@ def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(ns, templat
 
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
-def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(ns, driver, cluster):
+def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(
+    ns: Namespace, driver: Driver, cluster: Cluster
+) -> None:
     """A kubelet restarted with the gate off leaves members running, but takes the group's reservation for nobody's."""
     claim = ns.create_claim(driver.device_class)
     group = ns.create_group([claim])
@@ -357,7 +398,9 @@ def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(ns, driver,
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.known_bug("running-member-gets-a-second-claim")
-def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cluster, words):
+def test_controller_manager_without_the_gate_generates_no_claim(
+    ns: Namespace, template: Template, cluster: Cluster, words: Wording
+) -> None:
     """A controller manager without DRAWorkloadResourceClaims makes no claim for a group, and says why."""
     with cluster.gate_off(GATE, ["kube-controller-manager"]):
         group = ns.create_group([template])
@@ -374,10 +417,13 @@ def test_controller_manager_without_the_gate_generates_no_claim(ns, template, cl
 
 
 @pytest.mark.trip
-def test_group_keeps_its_one_claim_through_upgrade_and_rollback(ns, template, group, trip):
+def test_group_keeps_its_one_claim_through_upgrade_and_rollback(
+    ns: Namespace, template: Template, group: PodGroup, trip: Trip
+) -> None:
     """After each step a member is added and one is deleted, and all use the one claim, reserved for the group alone."""
     first, latest = (ns.run_pod(name, [template], group=group) for name in ("first", "second"))
-    claim, containers = group.claim(template), first.running_containers()
+    claim = group.claim(template)
+    containers = first.running_containers()
     devices = claim.devices()
 
     for step in trip:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dra_conformance.driver.testing import MISSING, assert_none, is_well_formed, sources
-from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec
+from dra_conformance.driver.testing import MISSING, DriverUnderTest, PluginClient, assert_none, is_well_formed, sources
+from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec, Drivers
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
@@ -15,7 +15,7 @@ NO_CDI = "the driver replies with no CDI id"
 
 
 @contract(sources.PREPARING, "For a claim that is already prepared, succeed and return the same devices.")
-def test_prepare_is_idempotent(plugin):
+def test_prepare_is_idempotent(plugin: PluginClient) -> None:
     """A second prepare of a claim succeeds, with the same devices and CDI ids."""
     claim = plugin.claim()
     first = plugin.prepare(claim).devices(claim)
@@ -24,7 +24,7 @@ def test_prepare_is_idempotent(plugin):
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that is no longer prepared.")
-def test_unprepare_is_idempotent(plugin):
+def test_unprepare_is_idempotent(plugin: PluginClient) -> None:
     """A second unprepare of a claim succeeds."""
     claim = plugin.claim()
     plugin.prepare(claim).assert_succeeded(claim)
@@ -34,21 +34,22 @@ def test_unprepare_is_idempotent(plugin):
 
 
 @contract(sources.GRPC_API, "Put an entry for each claim of the request into the reply, under its UID, even if empty.")
-def test_every_claim_of_a_batch_is_answered(plugin):
+def test_every_claim_of_a_batch_is_answered(plugin: PluginClient) -> None:
     """The reply to a prepare or an unprepare has an entry for each claim that was named, and for no other."""
     claims = plugin.claims(most=2)
-    with_unknown = [*claims, plugin.unknown()]
+    unknown = plugin.unknown()
 
     assert plugin.prepare(*claims).answered() == {claim.uid for claim in claims}, "prepare did not answer exactly"
-    answered = plugin.unprepare(*with_unknown).answered()
-    assert answered == {claim.uid for claim in with_unknown}, "unprepare did not answer exactly"
+    answered = plugin.unprepare(*claims, unknown).answered()
+    assert answered == {claim.uid for claim in claims} | {unknown.uid}, "unprepare did not answer exactly"
 
 
 @pytest.mark.recommended
 @contract(sources.GRPC_API, "Report a claim's failure in its own entry of the reply, not as an error of the call.")
-def test_one_bad_claim_does_not_sink_the_others(plugin):
+def test_one_bad_claim_does_not_sink_the_others(plugin: PluginClient) -> None:
     """In a batch with a claim that does not exist, that one is refused and a good one is prepared."""
-    good, bad = plugin.claim(), plugin.unknown()
+    good = plugin.claim()
+    bad = plugin.unknown()
 
     answer = plugin.prepare(bad, good)
 
@@ -62,7 +63,7 @@ def test_one_bad_claim_does_not_sink_the_others(plugin):
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that you have no record of. The kubelet retries until you do.")
-def test_unprepare_of_an_unknown_claim_succeeds(plugin):
+def test_unprepare_of_an_unknown_claim_succeeds(plugin: PluginClient) -> None:
     """Unprepare succeeds for a claim that the driver has never seen."""
     unknown = plugin.unknown()
 
@@ -70,7 +71,7 @@ def test_unprepare_of_an_unknown_claim_succeeds(plugin):
 
 
 @contract(sources.PLUGIN_DOCS, "Record at prepare all that unprepare needs. Do not read the claim to unprepare it.")
-def test_unprepare_of_a_deleted_claim_succeeds(plugin):
+def test_unprepare_of_a_deleted_claim_succeeds(plugin: PluginClient) -> None:
     """Unprepare succeeds for a prepared claim whose object is gone, as it is after a pod was force-deleted."""
     claim = plugin.claim()
     plugin.prepare(claim).assert_succeeded(claim)
@@ -82,7 +83,7 @@ def test_unprepare_of_a_deleted_claim_succeeds(plugin):
 
 @pytest.mark.recommended
 @contract(sources.PREPARING, "Compare the UID of the claim that you read with the UID in the request.")
-def test_claim_with_the_wrong_uid_is_refused(plugin):
+def test_claim_with_the_wrong_uid_is_refused(plugin: PluginClient) -> None:
     """A request with a claim's name but another UID, as for a predecessor of that name, is refused."""
     claim = plugin.claim()
     namesake = plugin.unknown(claim.name)
@@ -92,7 +93,7 @@ def test_claim_with_the_wrong_uid_is_refused(plugin):
 
 
 @contract(sources.DEVICES, "Look each allocated device up in your inventory, and fail the claim if one is not there.")
-def test_device_that_the_driver_does_not_have_is_refused(plugin):
+def test_device_that_the_driver_does_not_have_is_refused(plugin: PluginClient) -> None:
     """A claim that was allocated a device which is not there, as happens when one has just vanished, is refused."""
     good = plugin.claim()
     stale = plugin.forged_claim(good.get(), [MISSING])
@@ -102,7 +103,7 @@ def test_device_that_the_driver_does_not_have_is_refused(plugin):
 
 
 @contract(sources.GRPC_API, "Copy the pool, device and request of each result from the claim's allocation.")
-def test_reply_matches_the_allocation(vendor, plugin):
+def test_reply_matches_the_allocation(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each device in the reply is one that was allocated, by pool and name, and is for the request that got it."""
     claim = plugin.claim()
 
@@ -114,27 +115,29 @@ def test_reply_matches_the_allocation(vendor, plugin):
 
 
 @contract(sources.GRPC_API, "Go through all the results of the allocation, and give each device its own request.")
-def test_several_devices_and_requests_are_all_prepared(vendor, plugin):
+def test_several_devices_and_requests_are_all_prepared(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """For a claim with two requests, one of them for two devices if there are enough, each device is in the reply."""
     counts = (2, 1) if len(vendor.devices()) > 2 else (1,)
     tried = (plugin.claim_if_possible(f"claim-{n}", vendor.request("one"), vendor.request("more", n)) for n in counts)
-    vendor.needs_free(claim := next(filter(None, tried), None), "there are not two free devices on the node")
+    claim = vendor.needs_free(next(filter(None, tried), None), "there are not two free devices on the node")
 
     answer = plugin.prepare(plugin.bound(claim))
 
-    vendor.needs(replied := answer.devices(claim), "the driver replies with no device")
+    replied = vendor.needs(answer.devices(claim), "the driver replies with no device")
     served = {(request, each.device) for each in replied for request in each.requests or ("one", "more")}
     assert_none(set(claim.allocation()) - served, "the reply leaves out these devices, or gives them to other requests")
     vendor.assert_defined(answer.cdi_ids(claim))
 
 
 @contract(sources.RESULTS, "Pass over each result and each opaque configuration whose `driver` is not your name.")
-def test_another_drivers_part_of_a_claim_is_ignored(vendor, plugin, drivers):
+def test_another_drivers_part_of_a_claim_is_ignored(
+    vendor: DriverUnderTest, plugin: PluginClient, drivers: Drivers
+) -> None:
     """A claim that also has a device and parameters of another driver is prepared, and the reply has none of that."""
     other = drivers.offer([DeviceSpec("foreign")], [vendor.node])
     config = [other.config(NONSENSE), *vendor.parameters()]
     claim = plugin.claim_if_possible("claim", other.request("theirs"), vendor.request(), config=config)
-    vendor.needs_free(claim, "the scheduler finds no device for it")
+    claim = vendor.needs_free(claim, "the scheduler finds no device for it")
 
     replied = plugin.prepare(plugin.bound(claim)).devices(claim)
 
@@ -143,7 +146,7 @@ def test_another_drivers_part_of_a_claim_is_ignored(vendor, plugin, drivers):
 
 @pytest.mark.hazardous
 @contract(sources.OPAQUE, "Treat parameters as any user's input: decode them with care, and return an error.")
-def test_invalid_parameters_do_no_harm(vendor, plugin):
+def test_invalid_parameters_do_no_harm(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A claim with nonsense for parameters gets an answer and can be unprepared, and a good one then works."""
     claim = plugin.claim_if_admitted("nonsense", [Config(vendor.name, NONSENSE)])
 
@@ -160,7 +163,7 @@ def test_invalid_parameters_do_no_harm(vendor, plugin):
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.OPAQUE, "Validate the parameters, and fail the claim if they are not what you know.")
-def test_invalid_parameters_are_refused(vendor, plugin):
+def test_invalid_parameters_are_refused(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A driver that takes parameters refuses a claim whose parameters are nonsense."""
     vendor.needs(vendor.parameters(), "no claim.parameters were given, so the driver may take none")
     claim = plugin.claim_if_admitted("nonsense", [Config(vendor.name, NONSENSE)])
@@ -169,7 +172,7 @@ def test_invalid_parameters_are_refused(vendor, plugin):
 
 
 @contract(sources.PREPARING, "Return ids of the form vendor.example/class=name. Vendor and class begin with a letter.")
-def test_cdi_ids_are_well_formed(vendor, plugin):
+def test_cdi_ids_are_well_formed(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each CDI id in the reply is fully qualified."""
     claim = plugin.claim()
 
@@ -180,7 +183,7 @@ def test_cdi_ids_are_well_formed(vendor, plugin):
 
 
 @contract(sources.PREPARING, "Before you reply, write a CDI file that defines each id, and only one that does.")
-def test_cdi_ids_resolve(vendor, plugin):
+def test_cdi_ids_resolve(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """When prepare returns, each CDI id in the reply is defined by a file that the runtime reads."""
     claim = plugin.claim()
 
@@ -191,7 +194,7 @@ def test_cdi_ids_resolve(vendor, plugin):
 
 
 @contract(sources.PLUGIN_DOCS, "Serialize the calls for a claim. Pods that share it can cause several at once.")
-def test_concurrent_calls_are_safe(vendor, plugin):
+def test_concurrent_calls_are_safe(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Calls for one claim at the same moment may be refused, but those that succeed agree, and do no damage."""
     claim = plugin.claim()
 
@@ -209,10 +212,12 @@ def test_concurrent_calls_are_safe(vendor, plugin):
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.PREPARING, "Check every device before you set one up, or undo the work before you return an error.")
-def test_failed_prepare_leaves_nothing(vendor, plugin):
+def test_failed_prepare_leaves_nothing(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A prepare that fails on its second device leaves nothing in CDI, and does not keep the first from others."""
-    model, before = plugin.claim("model"), vendor.cdi()
-    allocated, (device,) = model.get(), model.device_names()
+    model = plugin.claim("model")
+    before = vendor.cdi()
+    allocated = model.get()
+    (device,) = model.device_names()
     plugin.delete(model)
     half_good = plugin.forged_claim(allocated, [device, MISSING])
 

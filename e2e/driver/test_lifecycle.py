@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.driver.testing import sources
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, sources
 from dra_conformance.testing import until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
@@ -14,7 +14,7 @@ TURNS = 4
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.PREPARING, "Mend any error of prepare, and return CDI ids that give the container its device.")
-def test_device_reaches_the_container(workload):
+def test_device_reaches_the_container(workload: DriverWorkload) -> None:
     """A pod with a claim of the driver's class runs, and its device works. The same check fails without a claim."""
     claim = workload.claim()
 
@@ -28,7 +28,7 @@ def test_device_reaches_the_container(workload):
 @pytest.mark.recommended
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.SHARING, "Let several containers use one prepared claim, or set claim.shareable to false.")
-def test_two_pods_share_a_claim(workload):
+def test_two_pods_share_a_claim(workload: DriverWorkload) -> None:
     """The device works in two pods that share its claim, and still in one when the other has gone."""
     claim = workload.claim()
     first, second = workload.run("first", claim), workload.run("second", claim)
@@ -45,7 +45,7 @@ def test_two_pods_share_a_claim(workload):
 @contract(
     sources.MANAGING, "Keep a device and its CDI definition until unprepare. A new container gets no new prepare."
 )
-def test_device_works_after_its_container_restarts(workload):
+def test_device_works_after_its_container_restarts(workload: DriverWorkload) -> None:
     """A container that is killed and started again in the same pod has its device."""
     pod = workload.run("user", workload.claim(), fields={"restartPolicy": "Always"})
 
@@ -56,7 +56,7 @@ def test_device_works_after_its_container_restarts(workload):
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Make NodeUnprepareResources succeed. Until it does, the pod and its claim stay.")
-def test_device_is_released_with_its_pod(workload):
+def test_device_is_released_with_its_pod(workload: DriverWorkload) -> None:
     """A deleted pod goes away, which the kubelet allows only after unprepare, and its claim is deallocated."""
     claim = workload.claim()
     pod = workload.run("user", claim)
@@ -68,7 +68,7 @@ def test_device_is_released_with_its_pod(workload):
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Have NodeUnprepareResources undo all that prepare did, in your own records too.")
-def test_device_is_reused_many_times(workload):
+def test_device_is_reused_many_times(workload: DriverWorkload) -> None:
     """Pod after pod, each with a new claim, gets a device that works."""
     for turn in range(TURNS):
         claim = workload.claim(f"claim-{turn}")
@@ -84,11 +84,12 @@ def test_device_is_reused_many_times(workload):
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @contract(sources.PLUGIN_DOCS, "Remove a claim's CDI devices in NodeUnprepareResources.")
-def test_no_cdi_file_outlives_its_claim(vendor, workload):
+def test_no_cdi_file_outlives_its_claim(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """The CDI devices that were defined for a claim are gone once its pod is, whichever file they were in."""
-    before, claim = vendor.cdi(), workload.claim()
+    before = vendor.cdi()
+    claim = workload.claim()
     pod = workload.run("user", claim)
-    vendor.needs(cdi_ids := workload.cdi_ids(pod), "the driver replies with no CDI id")
+    cdi_ids = vendor.needs(workload.cdi_ids(pod), "the driver replies with no CDI id")
 
     pod.delete()
 
@@ -98,7 +99,7 @@ def test_no_cdi_file_outlives_its_claim(vendor, workload):
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.SOCKETS, "Handle SIGTERM, and remove both sockets before you exit.")
-def test_no_socket_outlives_its_instance(vendor):
+def test_no_socket_outlives_its_instance(vendor: DriverUnderTest) -> None:
     """A driver that is stopped in good order and replaced leaves no socket on which nothing listens."""
     before = vendor.dead_sockets()
 

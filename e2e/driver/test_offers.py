@@ -3,25 +3,26 @@
 import pytest
 from kubernetes.utils import parse_quantity
 
-from dra_conformance.driver.testing import assert_none, sources
-from dra_conformance.testing import DeviceSpec, comes_true, until
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, sources
+from dra_conformance.testing import DeviceSpec, Drivers, Namespace, comes_true, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
-contract, gates = pytest.mark.contract, pytest.mark.gates
+contract = pytest.mark.contract
+gates = pytest.mark.gates
 
 
 @gates(DRAConsumableCapacity=True)
 @contract(sources.CAPACITY, "Keep your records and CDI devices by claim and share id, and not by device alone.")
-def test_shares_of_a_device_are_independent(vendor, plugin):
+def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Two claims with shares of one device are both prepared, and one keeps its CDI devices when the other goes."""
     request = vendor.request(
         like=vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
     )
     first, second = (plugin.claim_if_possible(name, request) for name in ("first", "second"))
-    vendor.given(
-        first and second and first.devices() == second.devices(), "the scheduler gave no two shares of a device"
-    )
+    unshared = "the scheduler gave no two shares of a device"
+    first, second = vendor.given(first, unshared), vendor.given(second, unshared)
+    vendor.given(first.devices() == second.devices(), unshared)
     plugin.prepare(plugin.bound(first)).assert_succeeded(first)
 
     answer = plugin.prepare(plugin.bound(second))
@@ -34,9 +35,10 @@ def test_shares_of_a_device_are_independent(vendor, plugin):
 
 @gates(DRAPartitionableDevices=True)
 @contract(sources.PARTITIONS, "Let a device consume only counters that its pool has, and no more than there is.")
-def test_partitions_fit_their_counters(vendor, plugin):
+def test_partitions_fit_their_counters(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each partition fits into the counters that it draws on, so that it can be allocated, and one is prepared."""
-    partition, sets = vendor.device_with("consumesCounters", "no device consumes counters"), vendor.counter_sets()
+    partition = vendor.device_with("consumesCounters", "no device consumes counters")
+    sets = vendor.counter_sets()
 
     too_large = [
         f"{device.name} takes {amount['value']} of {use['counterSet']}/{name}"
@@ -49,7 +51,7 @@ def test_partitions_fit_their_counters(vendor, plugin):
 
     assert_none(too_large, "these partitions can never be allocated")
     claim = plugin.claim_if_possible("claim", vendor.request(like=partition))
-    vendor.needs_free(claim, "the scheduler gave no partition")
+    claim = vendor.needs_free(claim, "the scheduler gave no partition")
     vendor.assert_defined(plugin.prepare(plugin.bound(claim)).cdi_ids(claim))
 
 
@@ -57,15 +59,16 @@ def test_partitions_fit_their_counters(vendor, plugin):
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.TAINTS, "Keep taints in your own inventory, and not only in the slices, which the kubelet deletes.")
-def test_taints_are_published_again(vendor):
+def test_taints_are_published_again(vendor: DriverUnderTest) -> None:
     """When its slices are deleted, the driver's devices come back with the taints that they had."""
 
-    def taints():
+    def taints() -> set[str]:
         found = vendor.details().items()
         return {f"{d.name}: {t['key']}:{t['effect']}" for d, details in found for t in details.get("taints", [])}
 
-    vendor.needs(before := taints(), "no device has a taint")
-    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
+    before = vendor.needs(taints(), "no device has a taint")
+    devices = vendor.devices()
+    old = vendor.local_slices() or vendor.slices()
 
     vendor.delete_slices(old)
     vendor.wait_republished(old, devices)
@@ -75,14 +78,14 @@ def test_taints_are_published_again(vendor):
 
 @gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
 @contract(sources.BINDING, "Watch the claims, and set each binding condition in the device's status once it is ready.")
-def test_binding_conditions_come_true(vendor, plugin):
+def test_binding_conditions_come_true(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """An allocated device that has binding conditions gets them all, so that its pod is bound, and is prepared."""
     request = vendor.request(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
-    claim = plugin.claim_if_possible("claim", request)
-    wanted = set(claim.results()[0].get("bindingConditions", [])) if claim else set()
-    vendor.given(wanted, "the scheduler gave no device with binding conditions")
+    unmet = "the scheduler gave no device with binding conditions"
+    claim = vendor.given(plugin.claim_if_possible("claim", request), unmet)
+    wanted = set(vendor.given(claim.results()[0].get("bindingConditions"), unmet))
 
-    def lacking():
+    def lacking() -> set[str]:
         conditions = [each for device in claim.status().get("devices", []) for each in device.get("conditions", [])]
         return wanted - {each["type"] for each in conditions if each["status"] == "True"}
 
@@ -93,15 +96,13 @@ def test_binding_conditions_come_true(vendor, plugin):
 @gates(ResourceHealthStatus=True)
 @pytest.mark.recommended
 @contract(sources.HEALTH, "List all your devices in each report, under the pool and device names of your slices.")
-def test_health_names_the_allocated_device(vendor, plugin):
+def test_health_names_the_allocated_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """The health stream reports on a prepared device by the names in its allocation, which the kubelet looks for."""
     claim = plugin.claim()
     (device,) = claim.devices()
     plugin.prepare(claim).assert_succeeded(claim)
 
-    entries = plugin.health(device)
-
-    vendor.needs(entries, "the driver reports no health")
+    entries = vendor.needs(plugin.health(device), "the driver reports no health")
     named = {f"{each['device']['pool']}/{each['device']['name']}" for each in entries}
     if f"{device.pool}/{device.name}" not in named:
         pytest.fail(f"no report has {device.pool}/{device.name}; the last has {', '.join(sorted(named))}")
@@ -111,7 +112,9 @@ def test_health_names_the_allocated_device(vendor, plugin):
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.STATUS, "Change only your own entries of status.devices, as server-side apply does.")
 @pytest.mark.creates(kind="ConfigMap")
-def test_status_of_another_drivers_device_is_kept(vendor, workload, drivers, ns):
+def test_status_of_another_drivers_device_is_kept(
+    vendor: DriverUnderTest, workload: DriverWorkload, drivers: Drivers, ns: Namespace
+) -> None:
     """A driver that reports on its device in a claim's status leaves another driver's entry there."""
     vendor.needs(vendor.may_write_claim_status(), "its pods may not write the status of a claim")
     other = drivers.start([DeviceSpec("foreign")], [vendor.node])
@@ -122,7 +125,7 @@ def test_status_of_another_drivers_device_is_kept(vendor, workload, drivers, ns)
 
     workload.let_start(pod)
 
-    def reporters():
+    def reporters() -> set[str]:
         return {each["driver"] for each in claim.status().get("devices", [])}
 
     vendor.needs(comes_true(lambda: vendor.name in reporters(), deadline=3), "it writes no status for its device")
@@ -133,15 +136,18 @@ def test_status_of_another_drivers_device_is_kept(vendor, workload, drivers, ns)
 @gates(DRAAdminAccess=True)
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.ADMIN_ACCESS, "For a result with adminAccess, neither set the device up anew nor tear it down.")
-def test_admin_access_leaves_the_user_alone(vendor, workload, plugin, ns):
+def test_admin_access_leaves_the_user_alone(
+    vendor: DriverUnderTest, workload: DriverWorkload, plugin: PluginClient, ns: Namespace
+) -> None:
     """A device goes on working in its pod while a claim with admin access to it is prepared and unprepared."""
     ns.allow_admin_access()
-    pod = workload.run("user", claim := workload.claim())
+    claim = workload.claim()
+    pod = workload.run("user", claim)
     (device,) = claim.devices()
     admin = plugin.claim_if_possible("admin", vendor.request(like=vendor.details().get(device), adminAccess=True))
-    vendor.given(
-        admin and admin.devices() == {device}, "the scheduler gave no admin access to the device that is in use"
-    )
+    unmet = "the scheduler gave no admin access to the device that is in use"
+    admin = vendor.given(admin, unmet)
+    vendor.given(admin.devices() == {device}, unmet)
 
     refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
     vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
@@ -155,11 +161,13 @@ def test_admin_access_leaves_the_user_alone(vendor, workload, plugin, ns):
 @contract(
     sources.EXTENDED_RESOURCES, "Assume nothing of a claim's name or its requests' names. The scheduler makes them."
 )
-def test_extended_resource_gives_a_device(vendor, workload, plugin, ns):
+def test_extended_resource_gives_a_device(
+    vendor: DriverUnderTest, workload: DriverWorkload, plugin: PluginClient, ns: Namespace
+) -> None:
     """A pod that asks for the extended resource of the driver's class, and has no claim, gets a device that works."""
-    vendor.needs(resource := vendor.extended_resource(), "its class stands for no extended resource")
+    resource = vendor.needs(vendor.extended_resource(), "its class stands for no extended resource")
 
     pod = workload.run("user", limits={resource: 1})
 
-    vendor.needs(claims := ns.claims(), "a device plugin serves that resource on the node")
+    claims = vendor.needs(ns.claims(), "a device plugin serves that resource on the node")
     workload.assert_device_works(pod, plugin.prepared_as(*claims))

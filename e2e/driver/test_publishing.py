@@ -4,32 +4,33 @@ from collections import Counter
 
 import pytest
 
-from dra_conformance.driver.testing import assert_none, sources
-from dra_conformance.testing import UNPREPARE, until
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, sources
+from dra_conformance.testing import UNPREPARE, Cluster, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 
+NOT_SERVED = ("UNIMPLEMENTED", "UNAVAILABLE", "DEADLINE_EXCEEDED")
 WATCH_THE_SLICES = "Watch your ResourceSlices, and create again any that is deleted. The kubelet does delete them."
 
 
 @contract(sources.REGISTRATION, "Have GetInfo give the type DRAPlugin, and only versions that the endpoint serves.")
-def test_it_serves_every_version_that_it_announces(vendor, plugin):
+def test_it_serves_every_version_that_it_announces(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """The driver registers as a DRA plugin, and its endpoint serves each version of the service that it announces."""
     assert vendor.introduction["type"] == "DRAPlugin"
 
     for service in plugin.services():
         (answer,) = plugin.call(UNPREPARE, service=service)
 
-        assert not answer.error.startswith(("UNIMPLEMENTED", "UNAVAILABLE")), f"{service} is announced: {answer.error}"
+        assert not answer.error.startswith(NOT_SERVED), f"{service} is announced: {answer.error}"
 
 
 @contract(sources.SLICE_API, "Set pool.resourceSliceCount in every slice to the number of slices of that generation.")
-def test_pools_are_complete(vendor):
+def test_pools_are_complete(vendor: DriverUnderTest) -> None:
     """Each pool has as many slices of its newest generation as each of them says."""
 
-    def incomplete():
+    def incomplete() -> list[str]:
         said = {name: [each["spec"]["pool"]["resourceSliceCount"] for each in p] for name, p in vendor.pools().items()}
         return [f"{name} has {len(n)} slices, which say {n}" for name, n in said.items() if set(n) != {len(n)}]
 
@@ -37,7 +38,7 @@ def test_pools_are_complete(vendor):
 
 
 @contract(sources.DEVICES, "Give each device a name that is unique across all the slices of its pool.")
-def test_device_names_are_unique_in_their_pool(vendor):
+def test_device_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> None:
     """No two devices of a pool have the same name, in one slice or in several."""
     names = Counter(
         (pool, device["name"])
@@ -52,9 +53,10 @@ def test_device_names_are_unique_in_their_pool(vendor):
 
 @pytest.mark.hazardous
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
-def test_deleted_slices_come_back(vendor):
+def test_deleted_slices_come_back(vendor: DriverUnderTest) -> None:
     """When its slices are deleted, the driver publishes the same devices again."""
-    devices, old = vendor.devices(), vendor.local_slices() or vendor.slices()
+    devices = vendor.devices()
+    old = vendor.local_slices() or vendor.slices()
 
     vendor.delete_slices(old)
 
@@ -64,9 +66,10 @@ def test_deleted_slices_come_back(vendor):
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.PUBLISHING, "Derive names from the hardware. An allocation goes on naming a device after a restart.")
-def test_device_names_are_the_same_after_a_restart(vendor):
+def test_device_names_are_the_same_after_a_restart(vendor: DriverUnderTest) -> None:
     """A restarted driver publishes its devices under the same pool and device names."""
-    before, old = vendor.devices(), vendor.local_slices()
+    before = vendor.devices()
+    old = vendor.local_slices() or vendor.slices()
 
     vendor.restart()
     vendor.delete_slices(old)  # Or the test might read what the old instance published.
@@ -75,16 +78,17 @@ def test_device_names_are_the_same_after_a_restart(vendor):
 
 
 @contract(sources.PUBLISHING, "Set spec.nodeName to the name of the Node, from the downward API, not to a host name.")
-def test_slices_name_the_nodes_on_which_the_driver_runs(vendor):
+def test_slices_name_the_nodes_on_which_the_driver_runs(vendor: DriverUnderTest) -> None:
     """A slice that is tied to a node names one on which the driver has a pod, so that its devices can be prepared."""
     named = {each["spec"]["nodeName"] for each in vendor.slices() if "nodeName" in each["spec"]}
+    vendor.needs(named, "no slice is tied to a node")
 
     assert_none(named - vendor.pods.nodes(), "slices name these nodes, where the driver has no pod")
 
 
 @pytest.mark.recommended
 @contract(sources.PUBLISHING, "Give each slice an owner reference to its Node, so that it goes when the node does.")
-def test_slices_are_owned_by_their_node(vendor, cluster):
+def test_slices_are_owned_by_their_node(vendor: DriverUnderTest, cluster: Cluster) -> None:
     """A slice that is tied to a node is owned by that Node."""
     node = cluster.api.get(f"/api/v1/nodes/{vendor.node}")["metadata"]["uid"]
 
@@ -101,9 +105,12 @@ def test_slices_are_owned_by_their_node(vendor, cluster):
 
 @pytest.mark.disruptive
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
-def test_slices_come_back_after_a_kubelet_restart(vendor, workload, cluster):
+def test_slices_come_back_after_a_kubelet_restart(
+    vendor: DriverUnderTest, workload: DriverWorkload, cluster: Cluster
+) -> None:
     """A kubelet that starts deletes its node's slices. The driver publishes them again, and a device then works."""
-    devices, old = vendor.devices(), vendor.local_slices()
+    devices = vendor.devices()
+    old = vendor.local_slices()
 
     cluster.restart_kubelet(vendor.node)
 

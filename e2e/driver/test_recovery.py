@@ -1,9 +1,11 @@
 """A driver that is killed, updated or rebooted, and one whose scheduler errs."""
 
+from collections.abc import Callable
+
 import pytest
 
-from dra_conformance.driver.testing import previous_release, sources
-from dra_conformance.testing import Deadline
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, previous_release, sources
+from dra_conformance.testing import Cluster, Deadline
 
 pytestmark = [pytest.mark.driver, pytest.mark.hazardous, pytest.mark.versions(since="1.32")]
 
@@ -12,7 +14,7 @@ contract = pytest.mark.contract
 NO_CDI = "the driver replies with no CDI id"
 
 
-def assert_unharmed_by(disturb, workload):
+def assert_unharmed_by(disturb: Callable[[], object], workload: DriverWorkload) -> None:
     """A running pod keeps its device and can be deleted, and a new one gets a device that works."""
     claim = workload.claim()
     pod = workload.run("before", claim)
@@ -31,20 +33,20 @@ def assert_unharmed_by(disturb, workload):
 
 
 @contract(sources.PLUGIN_DOCS, "At start, leave prepared devices as they are, and be ready to unprepare them.")
-def test_pods_survive_the_driver_being_killed(vendor, workload):
+def test_pods_survive_the_driver_being_killed(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After SIGKILL and a new start, a running pod's device works, the pod can be deleted, and a new one runs."""
     assert_unharmed_by(vendor.kill, workload)
 
 
 @contract(sources.PLUGIN_DOCS, "On SIGTERM, stop serving but unprepare nothing. The next instance takes over.")
-def test_pods_survive_a_rolling_update(vendor, workload):
+def test_pods_survive_a_rolling_update(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After a rolling update, a running pod's device works, the pod can be deleted, and a new one runs."""
     assert_unharmed_by(vendor.roll, workload)
 
 
 @pytest.mark.disruptive
 @contract(sources.PLUGIN_DOCS, "Read the checkpoint of your previous release, and keep its device names and CDI ids.")
-def test_pods_survive_an_upgrade(vendor, workload):
+def test_pods_survive_an_upgrade(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After an upgrade from the previous image, a running pod's device works, the pod can go, and a new one runs."""
     with previous_release(vendor) as upgrade:
         assert_unharmed_by(upgrade, workload)
@@ -52,10 +54,11 @@ def test_pods_survive_an_upgrade(vendor, workload):
 
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Keep a checkpoint, or name files after the claim's UID and remove them without one.")
-def test_new_instance_undoes_what_the_old_one_prepared(vendor, plugin):
+def test_new_instance_undoes_what_the_old_one_prepared(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Unprepare removes a claim's CDI devices though another process wrote them."""
-    claim, before = plugin.claim(), vendor.cdi()
-    vendor.needs(cdi_ids := plugin.prepare(claim).cdi_ids(claim), NO_CDI)
+    claim = plugin.claim()
+    before = vendor.cdi()
+    cdi_ids = vendor.needs(plugin.prepare(claim).cdi_ids(claim), NO_CDI)
 
     vendor.kill()
     plugin.unprepare(claim).assert_succeeded(claim)
@@ -64,7 +67,7 @@ def test_new_instance_undoes_what_the_old_one_prepared(vendor, plugin):
 
 
 @contract(sources.PREPARING, "Write your checkpoint atomically, and finish or redo a prepare that was cut short.")
-def test_prepare_that_was_cut_short_can_be_repeated(vendor, plugin):
+def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """After SIGKILL in the middle of a prepare, the same claim can be prepared, and then unprepared."""
     claim = plugin.claim()
 
@@ -78,7 +81,9 @@ def test_prepare_that_was_cut_short_can_be_repeated(vendor, plugin):
 @pytest.mark.disruptive
 @pytest.mark.nodes(2)
 @contract(sources.REBOOT, "On every prepare, write the claim's CDI files again, even if your checkpoint has it.")
-def test_prepare_after_a_reboot_restores_the_cdi_files(vendor, plugin, cluster):
+def test_prepare_after_a_reboot_restores_the_cdi_files(
+    vendor: DriverUnderTest, plugin: PluginClient, cluster: Cluster
+) -> None:
     """A reboot empties the CDI folder and spares the checkpoint. The kubelet's repeated prepare mends that."""
     claim = plugin.claim()
     vendor.needs(plugin.prepare(claim).cdi_ids(claim), NO_CDI)
@@ -93,7 +98,7 @@ def test_prepare_after_a_reboot_restores_the_cdi_files(vendor, plugin, cluster):
 
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Record which claim holds each device, and refuse the device to any other.")
-def test_device_is_not_prepared_for_two_claims(vendor, plugin):
+def test_device_is_not_prepared_for_two_claims(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """If a device for one claim only is allocated to a second, that one is refused until the first is unprepared."""
     first = plugin.claim()
     vendor.needs("shareID" not in first.results()[0], "the device allows several allocations")

@@ -88,13 +88,10 @@ lint: $(INSTALLED)
 	PYTHONPATH=drivers/test-driver $(BIN)/lint-imports --no-cache
 
 docs: $(INSTALLED)
-	$(BIN)/dra-conformance list --markdown > docs/catalogue.md
-	$(BIN)/dra-conformance list --coverage > docs/coverage.md
-	$(BIN)/python -m dra_conformance.report.schema > docs/report.schema.json
-	$(BIN)/python -m dra_conformance.cli.records
+	$(BIN)/python -m hack.docs
 
 record: $(INSTALLED)
-	@exec $(BIN)/python -m dra_conformance.cli.records $${REPORTS:?name the reports of some runs}
+	@exec $(BIN)/python -m hack.docs $${REPORTS:?name the reports of some runs}
 
 hindcast: $(INSTALLED)
 	@HINDCAST=$${KUBERNETES:-1.34} PYTHONPATH=$(CURDIR)/tests/hindcast $(MAKE) --no-print-directory e2e
@@ -102,7 +99,7 @@ hindcast: $(INSTALLED)
 lock: $(INSTALLED)
 	uv pip compile $(LOCK_OPTIONS) --universal --python-version=3.11 --extra=dev pyproject.toml -o requirements.lock
 	cd drivers/test-driver && uv pip compile $(LOCK_OPTIONS) --python-version=3.12 requirements.in -o requirements.lock
-	$(BIN)/python -m dra_conformance.cluster.images.relock
+	$(BIN)/python -m hack.relock
 lock: LOCK_OPTIONS = --quiet --generate-hashes --no-header --no-annotate
 
 $(INSTALLED): pyproject.toml requirements.lock

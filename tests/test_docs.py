@@ -5,15 +5,15 @@ import pytest
 from dra_conformance.base.paths import data_root
 from dra_conformance.report.formats import coverage
 from dra_conformance.report.formats.catalogue import as_markdown
-from dra_conformance.report.schema import schema
+from hack.docs import generated
 
 PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]
 
 
 def test_generated_files_are_current(catalogue):
-    assert (data_root() / "docs/catalogue.md").read_text() == as_markdown(catalogue) + "\n", "run `make docs`"
-    assert (data_root() / "docs/coverage.md").read_text() == coverage.as_markdown(catalogue) + "\n", "run `make docs`"
-    assert (data_root() / "docs/report.schema.json").read_text() == schema() + "\n", "run `make docs`"
+    stale = [name for name, text in generated(catalogue).items() if (data_root() / "docs" / name).read_text() != text]
+
+    assert stale == [], "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,10 +11,10 @@ from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import lane_names, load_lane
 from dra_conformance.config.version import Version
 from dra_conformance.report import records
-from dra_conformance.report.formats import recorded_pages
+from hack import recorded_pages
 from dra_conformance.report.model import Program
 from dra_conformance.report.outcome import Findings, decide
-from dra_conformance.report.recording import put_on_record
+from hack.recording import put_on_record
 from samples import BUGGY_TEST, declaration, passing_report, planned, saved, with_known_bug, with_outcome
 
 BUG, OPINION = (known_bugs()[name] for name in ("bystander-unprepares", "force-deleted-pod-unprepared-early"))

@@ -85,7 +85,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PYTHONPATH=drivers/test-driver $(BIN)/lint-imports --no-cache
+	PYTHONPATH=drivers/test-driver $(BIN)/lint-imports --no-cache --no-logo
 
 docs: $(INSTALLED)
 	$(BIN)/python -m hack.docs

@@ -80,7 +80,7 @@ runs:
         # This Python may lie elsewhere than it was built for. The job's own environment is left as it is.
         export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         make --silent --directory "$GITHUB_ACTION_PATH" install
-        exec "$GITHUB_ACTION_PATH/.venv/bin/python" -P -m dra_conformance.cli.action
+        exec "$GITHUB_ACTION_PATH/.venv/bin/python" -P "$GITHUB_ACTION_PATH/action/step.py"
 
     - if: ${{ always() && steps.suite.outputs.reports }}
       uses: actions/upload-artifact@v7

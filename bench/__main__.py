@@ -14,12 +14,11 @@ from bench import scale
 from bench.meter import Meter
 from dra_conformance import cli
 from dra_conformance.base.errors import Exit, HarnessError, UsageError, unknown
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.cli import isolated
-from dra_conformance.cluster.addon import Addon
 from dra_conformance.cluster.kind.host import Host
 from dra_conformance.cluster.kind.provider import KindProvider
-from dra_conformance.cluster.provider import Stopwatch
+from dra_conformance.cluster.provider import Addon, Stopwatch
 from dra_conformance.config.lanes import load_lane
 from dra_conformance.config.options import BUILD, UPGRADE, Options, add_options
 from dra_conformance.config.plan import plan
@@ -27,8 +26,7 @@ from dra_conformance.plugin.invocation import Invocation
 from dra_conformance.report.artifacts import Artifacts
 from dra_conformance.report.formats.coverage import OF_THE_E2E_SUITE
 from dra_conformance.report.formats.markdown import table
-from dra_conformance.report.model import ClusterRecord
-from dra_conformance.report.verdict import EXIT_STATUS
+from dra_conformance.report.model import EXIT_STATUS, ClusterRecord
 
 _ARTIFACTS = Path("_artifacts/bench")
 _THREE_NODES = str(Path(__file__).with_name("three-nodes.toml"))
@@ -71,15 +69,15 @@ def kept(options: Options) -> Iterator[str]:
 
 def growth(options: Options) -> Iterator[str]:
     """One test with ten times the pods and claims"""
-    target = KindProvider(
+    provider = KindProvider(
         options, file := load_lane(_THREE_NODES), Host(), Artifacts(_ARTIFACTS / "growth", ""), Stopwatch(), Addon()
     )
-    (cluster,) = plan(file, target.build, [])
-    with target.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as live:
-        if not live:
+    (cluster,) = plan(file, provider.build, [])
+    with provider.open(cluster.spec, record := ClusterRecord(name="growth", provider="kind")) as running:
+        if not running:
             raise HarnessError("; ".join(record.mismatches))
-        costs = {pods: scale.cost_of(live.info, pods) for pods in (_USUAL_PODS, 10 * _USUAL_PODS)}
-        live.all_went_well = True
+        costs = {pods: scale.cost_of(running.info, pods) for pods in (_USUAL_PODS, 10 * _USUAL_PODS)}
+        running.all_went_well = True
     yield from table(
         ("Pods and claims", "Seconds", "The test's process: CPU seconds", "Its peak, MB"),
         (
@@ -120,7 +118,8 @@ def _by_stage(options: Options) -> Iterator[str]:
         stages.setdefault(name, []).append((began, ended))
     rows = []
     for name, spans in stages.items():
-        seconds, (cpu_seconds, peak) = sum(ended - began for began, ended in spans), meter.during(spans)
+        seconds = sum(ended - began for began, ended in spans)
+        (cpu_seconds, peak) = meter.during(spans)
         rows.append((name, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak / _MB:.0f}"))
     yield from table(("Stage", "Seconds", "CPU seconds", "Peak, MB"), rows)
     ran = sum(test.state == "ran" for test in report.tests)

@@ -25,7 +25,8 @@ class Sample:
 
     @classmethod
     def now(cls) -> "Sample":
-        memory, times = psutil.virtual_memory(), psutil.cpu_times()._asdict()
+        memory = psutil.virtual_memory()
+        times = psutil.cpu_times()._asdict()
         busy = sum(seconds for name, seconds in times.items() if name not in _IDLE)
         return cls(time.monotonic(), busy, memory.total - memory.available)
 
@@ -80,7 +81,8 @@ class Meter:
 
 
 def _name(process: psutil.Process) -> str:
-    words, name = process.cmdline(), process.name()
+    words = process.cmdline()
+    name = process.name()
     if words[1:3] == ["-m", "dra_test_driver"]:
         return DRIVER
     if name.startswith("python"):

@@ -28,10 +28,13 @@ def cost_of(info: ClusterInfo, pods: int) -> Cost:
 
 
 def _run(info: ClusterInfo, count: int) -> Cost:
-    connection, began, cpu = Connection(info), time.monotonic(), time.process_time()
+    connection = Connection(info)
+    began = time.monotonic()
+    cpu = time.process_time()
     framework = Framework(connection, may_disturb=False)
     try:
-        ns, nodes = framework.namespace, info.placement.nodes
+        ns = framework.namespace
+        nodes = info.placement.nodes
         driver = framework.drivers.start(-(-count // len(nodes)), nodes)
         template = ns.create_template(driver.device_class)
         pods = [ns.create_pod(f"pod-{number}", [template]) for number in range(count)]

@@ -7,8 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from dra_conformance.config import times
+from dra_conformance.report.model import JUDGED
 from dra_conformance.report.stored import load_report, report_files
-from dra_conformance.report.verdict import JUDGED
 
 _LEAST_SECONDS = 8
 """The order of quicker tests hardly matters."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dra_conformance.base.errors import UsageError
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.cli import isolated
 from dra_conformance.config.declaration import Declaration
 from dra_conformance.report import records

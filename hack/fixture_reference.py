@@ -10,7 +10,6 @@ from dra_conformance import testing
 from dra_conformance.driver import plugin as driver_fixtures
 from dra_conformance.driver import testing as driver_testing
 from dra_conformance.plugin import fixtures
-from dra_conformance.report.formats.markdown import table
 
 _NOT_FOR_TESTS = {"ApiError", "Api"}
 

@@ -32,7 +32,8 @@ test ! -e /kind/programs
 
 def publish(machine: Machine, version: Version) -> str:
     """Returns its name with tag and digest. No engine has the image afterwards."""
-    programs, name = binaries.packaged(version), f"{REPOSITORY}:{version}"
+    programs = binaries.packaged(version)
+    name = f"{REPOSITORY}:{version}"
     with tempfile.TemporaryDirectory(dir=machine.root / "tmp") as scratch:
         archive = node_image.write_archive(programs, Path(scratch), linked=False).relative_to(machine.root)
         machine.sh(f"docker load --input /{archive}")

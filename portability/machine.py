@@ -39,7 +39,8 @@ _PASSED_ON = ("PIP_INDEX_URL", "PIP_CERT", "SSL_CERT_FILE", "DRA_CONFORMANCE_CON
 
 class Machine:
     def __init__(self, root: Path, pid: int) -> None:
-        self.root, self._pid = root, pid
+        self.root = root
+        self._pid = pid
 
     def sh(self, script: str, *, user: str = "root", env: Mapping[str, str] | None = None, online: bool = False) -> str:
         """Only `online` commands have this machine's network. All others have nothing but their own loopback."""

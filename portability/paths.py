@@ -9,7 +9,7 @@ import yaml
 
 from dra_conformance.base import process
 from dra_conformance.base.errors import HarnessError
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.base.process import CommandFailed
 from dra_conformance.cluster.images import conda
 from dra_conformance.config import published
@@ -66,7 +66,8 @@ class User:
 
     def on_an_existing_cluster(self) -> str:
         """The one that the whole lane kept. It is behind a proxy, and pulls the suite's image with a secret."""
-        machine, serve = self._machine, _SERVE_IMAGES.format(5001, "closed")
+        machine = self._machine
+        serve = _SERVE_IMAGES.format(5001, "closed")
         machine.sh("htpasswd -Bbc /etc/logins user secret; printf 'Port 8888\\nListen 127.0.0.1\\n' > /etc/proxy.conf")
         machine.serve("proxy", "tinyproxy -d -c /etc/proxy.conf", "curl 127.0.0.1:8888")
         for pid in ["1", *machine.sh("docker inspect --format '{{.State.Pid}}' $(docker ps -q)").split()]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 
 ACTION = yaml.safe_load((data_root() / "action.yml").read_text())
 

@@ -9,8 +9,8 @@ from dra_conformance.base.errors import HarnessError
 from dra_conformance.cluster.factory import ProviderFactory
 from dra_conformance.cluster.info import ClusterInfo
 from dra_conformance.cluster.provider import RunningCluster
+from dra_conformance.config.cluster_spec import steps_of
 from dra_conformance.config.plan import BuildUnderTest
-from dra_conformance.config.upgrade_steps import steps_of
 from dra_conformance.config.version import Version
 from dra_conformance.kube.builders.pods import Placement
 from dra_conformance.report.model import Candidate

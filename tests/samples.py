@@ -5,9 +5,8 @@ from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import load_lane
 from dra_conformance.config.plan import BuildUnderTest, plan
 from dra_conformance.config.version import COMPONENTS, Version
-from dra_conformance.report.model import Candidate, ClusterRecord, Program, Report
+from dra_conformance.report.model import Candidate, ClusterRecord, Program, Report, verdict_of
 from dra_conformance.report.outcome import result_of
-from dra_conformance.report.verdict import verdict_of
 
 BUGGY_TEST = "e2e/test_podresources.py::test_each_device_is_listed_with_its_own_cdi_ids"
 

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from action import step as action
+from action.step import command_of
 from action_steps import ACTION, run_action
 from dra_conformance.base.errors import UsageError
-from dra_conformance.cli import action
-from dra_conformance.cli.action import command_of
 from samples import passing_report, saved, with_outcome
 
 

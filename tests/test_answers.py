@@ -12,9 +12,8 @@ from dra_conformance.report.formats import markdown, terminal
 from dra_conformance.report.formats.answers import answers_of
 from dra_conformance.report.formats.junit import junit
 from dra_conformance.report.formats.page import page
-from dra_conformance.report.model import Candidate, ClusterRecord, NewMinor, Program, Report, Result
+from dra_conformance.report.model import Candidate, ClusterRecord, NewMinor, Program, Report, Result, verdict_of
 from dra_conformance.report.ownership import is_our_report
-from dra_conformance.report.verdict import verdict_of
 from made_up_bugs import BUGS
 from samples import saved
 

@@ -1,15 +1,13 @@
 """Our objects against the models of the `kubernetes` client, which are those of 1.37."""
 
-from dra_conformance.kube.builders.counters import counter_slice, lay_out_counters
-from dra_conformance.config.version import Version
 import pytest
 from kubernetes import client
 
 from dra_conformance.config import apis
 from dra_conformance.config.version import Version
 from dra_conformance.kube.builders import pods, resource_api
-from dra_conformance.kube.builders.model import Allocated, ClaimSpec, Config, Device, DeviceClass, DeviceSpec, Request
-from dra_conformance.kube.builders.resource import allocated_config, node_memory_fields
+from dra_conformance.kube.builders.objects import Allocated, ClaimSpec, Config, Device, DeviceClass, DeviceSpec, Request
+from dra_conformance.kube.builders.resource import allocated_config, counter_slice, lay_out_counters, node_memory_fields
 from dra_conformance.testing import INJECTED_FAULT, CounterConsumption, Pool, Template
 from dra_test_driver.plugin import INJECTED
 
@@ -93,7 +91,9 @@ def test_counters_have_a_slice_of_their_own_from_1_35(minor, keys):
 
     of_devices = resource_api("v1").pool_slice("s", "d.dra.test", Pool("p", "n", slices=2), [device])
 
-    bodies = lay_out_counters([counter_slice("c", of_devices, {"shared": {"slots": "2"}}), of_devices], Version(minor, 0))
+    bodies = lay_out_counters(
+        [counter_slice("c", of_devices, {"shared": {"slots": "2"}}), of_devices], Version(minor, 0)
+    )
 
     assert [body["spec"].keys() & {"devices", "sharedCounters"} for body in bodies] == keys
     assert {body["spec"]["pool"]["resourceSliceCount"] for body in bodies} == {len(bodies)}

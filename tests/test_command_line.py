@@ -4,7 +4,7 @@ from importlib.metadata import version
 import pytest
 
 from dra_conformance.base.errors import HarnessError
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.cli.diagnostics import machine
 from dra_conformance.cluster.images import node_image
 from dra_conformance.cluster.kind import host

@@ -1,5 +1,5 @@
 from dra_conformance.plugin.judging import pytest_assertrepr_compare
-from dra_conformance.testing.names import Among, Names
+from dra_conformance.testing.context import Among, Names
 
 RESERVED = Among({"1"}, "the reservations", Names({"1": "pod `first`", "2": "pod `second`"}))
 

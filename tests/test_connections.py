@@ -14,9 +14,8 @@ import pytest
 
 from dra_conformance.base.waits import Unreachable
 from dra_conformance.kube.api import Api
-from dra_conformance.kube.execute import execute
+from dra_conformance.kube.streams import Tunnel, execute
 from dra_conformance.kube.transport import proxy_for
-from dra_conformance.kube.tunnel import Tunnel
 
 PROXY = "http://proxy.test:3128"
 

@@ -2,9 +2,8 @@ import re
 
 import pytest
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.report.formats import coverage
-from dra_conformance.report.formats.catalogue import as_markdown
 from hack.docs import generated
 
 PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from dra_conformance.base.errors import HarnessError, UsageError
-from dra_conformance.base.paths import cache_root, data_root
+from dra_conformance.base.files import cache_root, data_root
 from dra_conformance.cli import explore
 from dra_conformance.cluster.existing.provider import ExistingProvider
 from dra_conformance.cluster.kind import registry

@@ -9,13 +9,12 @@ from pydantic import ValidationError
 
 from dra_conformance.base import waits
 from dra_conformance.base.errors import DriverAbsent, HarnessError, NothingToJudge
-from dra_conformance.checks.latency import Latency
+from dra_conformance.checks.history import Latency
 from dra_conformance.config.known_bugs import KnownBug
 from dra_conformance.kube.api import ApiError
 from dra_conformance.plugin.exceptions import Circumstances, note
-from dra_conformance.report.model import Report
+from dra_conformance.report.model import Report, verdict_of
 from dra_conformance.report.outcome import Findings, decide, result_of
-from dra_conformance.report.verdict import verdict_of
 from samples import declaration
 
 NORMAL, STARVED = Latency(0.05, 3), Latency(0.05, 80)
@@ -27,7 +26,7 @@ def result(body, latency=NORMAL, test=None, **circumstances):
         body()
     except (Exception, pytest.fail.Exception, pytest.skip.Exception) as ending:
         note(findings, ending, Circumstances(Path(__file__), **usual | circumstances))
-    if findings.late:
+    if findings.timeouts:
         findings.allow_for(latency)
     return decide(test or declaration(), "main", findings, {}, strict=False)
 

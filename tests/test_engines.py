@@ -18,7 +18,7 @@ from dra_conformance.base.cores import usable_cores, usable_memory
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.cli import parallel_lanes
 from dra_conformance.cluster.images import conda, node_image
-from dra_conformance.cluster.kind import host, private_podman, pulling, settings, tool
+from dra_conformance.cluster.kind import host, private_podman, settings, tool
 from dra_conformance.cluster.kind.build import Build, NodeImage
 from dra_conformance.cluster.kind.provider import KindProvider
 from dra_conformance.config import published
@@ -51,7 +51,7 @@ def engine(tmp_path, monkeypatch):
         return lambda verb: [line for line in (tmp_path / f"{flavour}.calls").open() if line.startswith(verb)]
 
     monkeypatch.delenv("DRA_CONFORMANCE_ENGINE", raising=False)
-    monkeypatch.setattr(pulling, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("dra_conformance.cluster.kind.engine._PAUSES", (0, 0, 0))
     monkeypatch.setattr(host.Host, "_assemble", assemble)
     monkeypatch.setattr(host.binaries, "packaged", lambda version: install.downloads.append(version))
     install.downloads = []

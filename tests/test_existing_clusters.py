@@ -12,8 +12,8 @@ import yaml
 
 from dra_conformance.base.errors import HarnessError, UsageError
 from dra_conformance.cluster import node_agent, probe
-from dra_conformance.cluster.existing import access, heartbeat, node_choice
-from dra_conformance.cluster.existing.shard_lock import ShardLock
+from dra_conformance.cluster.existing import access, leases, node_choice
+from dra_conformance.cluster.existing.leases import ShardLock
 from dra_conformance.kube.builders.objects import RUN_LABEL
 from dra_conformance.kube.builders.pods import Placement
 from samples import planned
@@ -136,23 +136,23 @@ class Leases:
 def test_only_a_run_whose_lease_is_not_renewed_is_dead(monkeypatch):
     api = Leases("dead", "killed-early", "live", "starting", "ending")
     for run in ("dead", "live", "ending"):
-        heartbeat.renew(api, run)
+        leases.renew(api, run)
 
     def meanwhile(seconds):
         api.runs = (api.runs - {"ending"}) | {"new"}
         for run in ("live", "starting"):
-            heartbeat.renew(api, run)
+            leases.renew(api, run)
 
-    monkeypatch.setattr(heartbeat, "time", SimpleNamespace(sleep=meanwhile, monotonic=itertools.count().__next__))
+    monkeypatch.setattr(leases, "time", SimpleNamespace(sleep=meanwhile, monotonic=itertools.count().__next__))
 
-    assert heartbeat.dead_runs(api, silence=3) == ["dead", "killed-early"]
+    assert leases.dead_runs(api, silence=3) == ["dead", "killed-early"]
 
 
 def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
     api, at_work, company = Leases(*"123"), set(), []
 
     def shard(run):
-        heartbeat.renew(api, run)
+        leases.renew(api, run)
         lock = ShardLock(api, run)
         for mode in ("shared", "exclusive"):
             lock.take(mode)
@@ -171,7 +171,7 @@ def test_a_shard_that_runs_tests_one_at_a_time_has_no_other_at_work():
 def test_a_dead_shard_holds_nobody_up_for_long():
     api = Leases("dead", "live")
     for run in api.runs:
-        heartbeat.renew(api, run)
+        leases.renew(api, run)
     ShardLock(api, "dead").take("exclusive")
     began = time.monotonic()
 

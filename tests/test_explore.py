@@ -16,8 +16,8 @@ from dra_conformance.explore.fuzzer import Fuzzer, shrink
 from dra_conformance.explore.lifecycle.generator import LifecycleModel, lifecycle_cases
 from dra_conformance.explore.scenario import V1, CaseStep
 from dra_conformance.explore.triage import Cause, Counterexample, Triage, known_causes
-from dra_conformance.kube.builders.counters import counter_slice, lay_out_counters
-from dra_conformance.kube.builders.model import DeviceSpec, Pool
+from dra_conformance.kube.builders.objects import DeviceSpec, Pool
+from dra_conformance.kube.builders.resource import counter_slice, lay_out_counters
 from samples import alpha_spec
 
 SPEC = alpha_spec("1.34.3")

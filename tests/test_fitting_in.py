@@ -8,15 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from dra_conformance.base.errors import ClusterObstacle
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.checks.history import History, Revision
 from dra_conformance.cluster import rbac
 from dra_conformance.cluster.existing import node_choice
-from dra_conformance.cluster.limit_ranges import PodFitter
+from dra_conformance.cluster.limit_ranges import PodFitter, with_limits
 from dra_conformance.driver import tenants
 from dra_conformance.kube.api import ApiError
 from dra_conformance.kube.builders import pods
-from dra_conformance.kube.builders.limits import with_limits
 from dra_conformance.kube.builders.objects import owned
 from dra_conformance.testing import injected, obstacles
 from dra_conformance.testing.context import Context

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import load_lane
 from dra_conformance.report.model import GateRecord, Program

@@ -12,7 +12,7 @@ import yaml
 from dra_conformance import cli
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.cli import fetch
-from dra_conformance.cli.in_cluster import account, result_configmaps, sonobuoy, waiting
+from dra_conformance.cli.in_cluster import pod, result_configmaps, sonobuoy, waiting
 from dra_conformance.cli.in_cluster.pod import PodConfig
 from dra_conformance.cluster import node_agent, rbac
 from dra_conformance.config.lanes import load_lane
@@ -310,7 +310,7 @@ def test_reports_that_fill_several_config_maps_come_back_whole_or_not_at_all(tmp
 
 def test_sonobuoy_gets_a_failing_result_when_the_arguments_are_refused(command, tmp_path, monkeypatch):
     (tmp_path / "token").write_text("token")
-    monkeypatch.setattr(account, "FOLDER", tmp_path)
+    monkeypatch.setattr(pod, "FOLDER", tmp_path)
     variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "1"}
     for name, value in (variables | {sonobuoy.RESULTS_VARIABLE: str(tmp_path)}).items():
         monkeypatch.setenv(name, value)

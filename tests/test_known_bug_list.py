@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.config.gates import BASELINE, GATES
+from dra_conformance.config.features import BASELINE, GATES
 from dra_conformance.config.known_bugs import CaseFailure, known_bugs
 from dra_conformance.config.version import NEWEST_MINOR, Version
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 
 
 def script(path, text):

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_conformance.cluster import new_minor, probe
+from dra_conformance.cluster import probe
 from dra_conformance.config import apis
-from dra_conformance.config.gates import DRA, GATES
+from dra_conformance.config.cluster_spec import BuildDefaults, Release
+from dra_conformance.config.features import DRA, GATES
 from dra_conformance.config.known_bugs import expected_on, known_bugs
 from dra_conformance.config.lanes import load_lane
-from dra_conformance.config.release import BuildDefaults, Release
 from dra_conformance.config.version import COMPONENTS, NEWEST_MINOR, OLDEST_MINOR, SCHEDULER, Version
 from dra_conformance.kube.api import ApiError
 from dra_conformance.kube.metrics import Metrics
@@ -125,15 +125,15 @@ def test_a_build_tells_its_gates_and_the_report_names_those_with_no_test(catalog
     server = metrics(
         DRAPreemption=("ALPHA", 0), DRADeviceTaints=("", 1), DRAResourcePoolStatus=("BETA", 1), Other=("", 1)
     )
-    told = new_minor.gates_of(
+    told = probe.gates_of(
         [server, metrics(DRAConsumableCapacity=("BETA", 0)), metrics(DRAConsumableCapacity=("BETA", 1))]
     )
-    described = new_minor.describe(Release(Version(NEXT, 0), told), catalogue)
+    described = probe.describe_new_minor(Release(Version(NEXT, 0), told), catalogue)
 
     assert told.stable_gates == ["DRADeviceTaints"]
     assert described.untested_gates == ["DRAPreemption"]
     assert described.changed_defaults == {"DRAConsumableCapacity": False, "DRAResourcePoolStatus": True}
-    assert new_minor.gates_of([Metrics("")]).gates is None
+    assert probe.gates_of([Metrics("")]).gates is None
 
 
 def test_a_build_tells_its_api_versions():
@@ -146,7 +146,7 @@ def test_a_build_tells_its_api_versions():
     answers = {f"/apis/{name}": {"resources": [{"name": each} for each in kinds]} for name, kinds in served.items()}
     answers["/apis"] = {"groups": [{"versions": [{"groupVersion": name} for name in served]}]}
 
-    found = new_minor.api_versions_of(SimpleNamespace(get=answers.get, find=answers.get), Version(NEXT, 0))
+    found = probe.api_versions_of(SimpleNamespace(get=answers.get, find=answers.get), Version(NEXT, 0))
 
     assert found == {"resourceclaims": ["v1"], "devicetaintrules": ["v1", "v1beta3"]}
 

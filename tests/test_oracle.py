@@ -4,9 +4,8 @@ from hypothesis import strategies as st
 
 from dra_conformance.checks.oracle.claims import ResourceClaim
 from dra_conformance.checks.oracle.inventory import Inventory
-from dra_conformance.checks.oracle.records import omissions
 from dra_conformance.checks.oracle.search import assignment, passed_over
-from dra_conformance.checks.oracle.validity import violations
+from dra_conformance.checks.oracle.validity import omissions, violations
 from dra_conformance.explore.allocation.generator import allocation_cases
 from samples import alpha_spec
 

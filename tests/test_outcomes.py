@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.config.known_bugs import known_bugs
-from dra_conformance.report.model import ClusterRecord, Outcome, Report
+from dra_conformance.report.model import ClusterRecord, Outcome, Report, verdict_of
 from dra_conformance.report.outcome import Findings, decide, result_of
-from dra_conformance.report.verdict import verdict_of
 from samples import declaration, planned
 
 BUG = known_bugs()["bystander-unprepares"]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.report.stored import load_report
 from samples import passing_report, saved
 

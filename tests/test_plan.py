@@ -2,11 +2,11 @@ import pytest
 
 from dra_conformance.base.errors import LaneDoesNotApply
 from dra_conformance.cluster import probe
+from dra_conformance.config.cluster_spec import steps_of
 from dra_conformance.config.declaration import VersionNeed
 from dra_conformance.config.option_types import Shard
 from dra_conformance.config.options import Options
 from dra_conformance.config.plan import BuildUnderTest, left_out
-from dra_conformance.config.upgrade_steps import steps_of
 from dra_conformance.config.version import COMPONENTS, Minors, Version
 from samples import declaration, planned
 

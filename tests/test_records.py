@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from dra_conformance.base.errors import UsageError
-from dra_conformance.base.paths import data_root
+from dra_conformance.base.files import data_root
 from dra_conformance.cli import isolated
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.config.lanes import lane_names, load_lane
 from dra_conformance.config.version import Version
 from dra_conformance.report import records
-from hack import recorded_pages
 from dra_conformance.report.model import Program
 from dra_conformance.report.outcome import Findings, decide
+from hack import recorded_pages
 from hack.recording import put_on_record
 from samples import BUGGY_TEST, declaration, passing_report, planned, saved, with_known_bug, with_outcome
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from dra_conformance.base.paths import data_root
-from dra_conformance.base.printing import printable
+from dra_conformance.base.files import data_root
+from dra_conformance.base.progress import printable
 from dra_conformance.checks.history import TimelineEvent
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.report.artifacts import Artifacts

@@ -14,7 +14,8 @@ import yaml
 
 from dra_conformance.base import masking, process
 from dra_conformance.base.errors import HarnessError, UsageError
-from dra_conformance.cli.in_cluster import account
+from dra_conformance.base.files import data_root
+from dra_conformance.cli.in_cluster import pod
 from dra_conformance.config.options import Options
 from dra_conformance.driver import install, secrets
 from dra_conformance.driver.config import Description, DriverConfig, load_config
@@ -109,7 +110,7 @@ KUBECONFIGS = {
 @pytest.mark.parametrize("fault", KUBECONFIGS)
 def test_no_command_tells_a_secret_of_the_kubeconfig(command, telltale, monkeypatch, fault):
     file = KUBECONFIGS[fault](telltale)
-    monkeypatch.setattr(account, "write_kubeconfig", lambda _: file)
+    monkeypatch.setattr(pod, "write_kubeconfig", lambda _: file)
     monkeypatch.setattr("tempfile.tempdir", str(Path("out").absolute()))  # `inside` has its reports there.
     Path("docker.json").write_text(json.dumps({"auths": {"r.test": {"auth": encoded(f"me:{MARKER}")}}}))
     pulling = "--registry=r.test --pull-secret=docker.json"
@@ -311,7 +312,7 @@ def test_the_action_tells_no_secret(telltale):
     runner = {"RUNNER_TEMP": "out", "GITHUB_RUN_ATTEMPT": "1", "GITHUB_OUTPUT": "out/outputs"}
     env = os.environ | runner | {"DRA_CONFORMANCE_INPUTS": json.dumps(inputs)}
 
-    words = [sys.executable, "-m", "dra_conformance.cli.action"]
+    words = [sys.executable, data_root() / "action/step.py"]
     ended = subprocess.run(words, env=env, capture_output=True, text=True, timeout=120)
 
     assert (ended.returncode, "who is" in ended.stdout) == (3, True)

@@ -9,7 +9,7 @@ from dra_conformance import cli
 from dra_conformance.base.waits import Unreachable
 from dra_conformance.kube.answers import NotKubernetes
 from dra_conformance.kube.api import Api, ApiError
-from dra_conformance.kube.execute import execute
+from dra_conformance.kube.streams import execute
 from dra_conformance.kube.watch import Watch
 from dra_conformance.plugin.exceptions import Circumstances, note
 from dra_conformance.report.outcome import Findings

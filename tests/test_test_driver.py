@@ -15,12 +15,12 @@ from dra_conformance.base.waits import until
 from dra_conformance.cluster.images import driver_image
 from dra_conformance.config import apis
 from dra_test_driver import wire, workload
-from dra_test_driver.calls import Calls, Fault
+from dra_test_driver.calls import CallLog, Fault
 from dra_test_driver.controller import Controller
 from dra_test_driver.inspector import Inspector
-from dra_test_driver.kube import ApiError
+from dra_test_driver.kube import RequestError
 from dra_test_driver.plugin import PREPARE, UNPREPARE, Places, Plugin
-from dra_test_driver.podresources import PodResources
+from dra_test_driver.podresources import PodResourcesClient
 from dra_test_driver.slices import Publisher
 
 NAME = "1a2b3c-x.dra.test"
@@ -53,7 +53,7 @@ def places():
 def plugin(places):
     def read_claim(namespace, name):
         if name != "claim":
-            raise ApiError(404, "not found")
+            raise RequestError(404, "not found")
         return {"metadata": CLAIM, "status": {"allocation": {"devices": DEVICES}}}
 
     plugin = Plugin(NAME, ["v1", "v1beta1", "v1alpha3-handles"], places, read_claim, [])
@@ -182,7 +182,7 @@ def test_other_tenants_pods_never_leave_the_node(places):
         places.kubelet / "pod-resources/kubelet.sock", {wire.POD_RESOURCES: {"List": lambda *_: pods}}
     )
 
-    answer = PodResources(places.kubelet).read("List", {}, "ns")
+    answer = PodResourcesClient(places.kubelet).read("List", {}, "ns")
     kubelet.close()
 
     assert [pod["name"] for pod in answer["reply"]["pods"]] == ["ours"]
@@ -211,7 +211,7 @@ def test_deleted_slices_are_published_again_while_the_driver_runs():
 
 
 def test_a_hold_that_begins_during_a_pass_keeps_the_controller_from_allocating():
-    calls, methods = Calls(), []
+    calls, methods = CallLog(), []
     claim_spec = {"controller": NAME, "allocationMode": "Immediate", "devices": {"requests": []}}
 
     def request(method, path, body=None):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from dra_conformance.report.model import DriverRecord, GateRecord
-from dra_conformance.report.verdict import verdict_of
+from dra_conformance.report.model import DriverRecord, GateRecord, verdict_of
 from samples import BUGGY_TEST, passing_report, saved, with_known_bug, with_outcome
 
 FOUND = DriverRecord(device_class="gpu", images={"driver:1": "sha256:1"})

@@ -16,7 +16,7 @@ from dra_conformance.checks.history import TimelineEvent
 from dra_conformance.cluster.images.archives import Image, Layer, write_images
 from dra_conformance.config.lanes import load_lane
 from dra_conformance.config.options import Options
-from dra_conformance.driver import extension, inference, logs, manifests, tools
+from dra_conformance.driver import extension, inference, install_bundle, logs, tools
 from dra_conformance.driver.cdi import Specs, is_well_formed
 from dra_conformance.driver.config import Description, DriverConfig, example, load_config
 from dra_conformance.driver.images import Archive, in_full
@@ -163,7 +163,7 @@ def test_manifests_mean_what_they_mean_to_kubectl():
         **{"m, n/a.yaml": f"\ufeff{SETTINGS}{values}---\n", "m, n/more/b.json": json.dumps(listed), "m, n/README": "x"}
     )
 
-    first, second = manifests.read([Path("m, n")])
+    first, second = install_bundle.read([Path("m, n")])
 
     assert first["data"] == {"at": "12:30", "day": "2024-13-45", "time": "2024-01-02T03:04:05Z"}
     assert (first["enum"], second["kind"]) == (["="], "B")
@@ -174,7 +174,7 @@ def test_nested_aliases_are_refused():
     write(**{"a.yaml": f"{SETTINGS}l0: &l0 x\n{levels}"})
 
     with pytest.raises(UsageError, match="excessive aliasing"):
-        manifests.read([Path("a.yaml")])
+        install_bundle.read([Path("a.yaml")])
 
 
 def test_a_kustomization_is_built_with_its_bases():
@@ -184,7 +184,7 @@ def test_a_kustomization_is_built_with_its_bases():
     )
 
     for path in ("o", "o/kustomization.yaml"):
-        assert [body["metadata"]["name"] for body in manifests.read([Path(path)])] == ["fake-settings"]
+        assert [body["metadata"]["name"] for body in install_bundle.read([Path(path)])] == ["fake-settings"]
 
 
 def test_a_chart_is_fetched_from_a_repository(tmp_path, monkeypatch):

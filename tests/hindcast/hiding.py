@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from dra_conformance.config import apis, gates, known_bugs, version, wording
+from dra_conformance.config import apis, features, known_bugs, version, wording
 from dra_conformance.config.declaration import Declaration
 from dra_conformance.config.lanes import LaneFile
 from dra_conformance.config.version import Minors, Version
@@ -47,7 +47,7 @@ def hidden(minor):
     stack = ExitStack()
     for each in (
         patch.object(version, "NEWEST_MINOR", minor - 1),
-        patch.dict(gates.GATES, {name: gate_then(gate) for name, gate in gates.GATES.items()}),
+        patch.dict(features.GATES, {name: gate_then(gate) for name, gate in features.GATES.items()}),
         patch.dict(
             resources, {name: replace(each, versions=before(each.versions)) for name, each in resources.items()}
         ),

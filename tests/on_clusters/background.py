@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from dra_conformance.base import store
-from dra_conformance.base.paths import cache_root
+from dra_conformance.base import files
+from dra_conformance.base.files import cache_root
 from dra_conformance.base.waits import Deadline, until
 from dra_conformance.cluster.kind.registry import Record
 from dra_conformance.report.stored import load_report
@@ -43,7 +43,7 @@ class BackgroundRun:
 
     def wait_for_nodes(self):
         name = self.wait_for(r"Starting cluster (\S+)")[1]
-        self.cluster = store.load(cache_root() / "clusters" / name / "record.json", Record).cluster
+        self.cluster = files.load(cache_root() / "clusters" / name / "record.json", Record).cluster
         until("a node to exist", lambda: name in self.cluster.engine.run("ps"), deadline=Deadline.CLUSTER_START)
 
     def wait_for_tests(self):

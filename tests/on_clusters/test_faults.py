@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from dra_conformance.base.paths import cache_root
+from dra_conformance.base.files import cache_root
 from dra_conformance.base.waits import until
 from dra_conformance.cluster.images.node_image import why_cannot_assemble
 from on_clusters.background import PROGRAM, BackgroundRun

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from action_steps import run_action
-from dra_conformance.base.paths import cache_root, data_root
+from dra_conformance.base.files import cache_root, data_root
 from dra_conformance.report.stored import load_report
 
 SUITE_TEST = "e2e/test_claims.py::test_device_of_a_named_claim_reaches_the_container"

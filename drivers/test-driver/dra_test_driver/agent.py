@@ -11,9 +11,9 @@ from dra_test_driver import Json
 from dra_test_driver.calls import Fault
 from dra_test_driver.controller import Controller
 from dra_test_driver.device_plugin import serve_device_plugin
-from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.kube import Kube, RequestError
 from dra_test_driver.plugin import Places, Plugin
-from dra_test_driver.podresources import PodResources
+from dra_test_driver.podresources import PodResourcesClient
 from dra_test_driver.slices import Publisher
 from dra_test_driver.slowdown import Slowdown
 from dra_test_driver.wire import Listener
@@ -23,14 +23,16 @@ RUN_LABEL = "dra-conformance/run"
 
 class Agent:
     def __init__(self, run: str, places: Places, kube: Kube) -> None:
-        self._run, self._places, self._kube = run, places, kube
+        self._run = run
+        self._places = places
+        self._kube = kube
         self._boot = secrets.token_hex(8)
         self._plugins: dict[str, Plugin] = {}
         self._slices: dict[str, list[Json]] = {}
         self._controllers: dict[str, Controller] = {}
         self._device_plugins: dict[str, Listener] = {}
         self._publisher = Publisher(kube, f"{RUN_LABEL}={run}")
-        self._pod_resources = PodResources(places.kubelet)
+        self._pod_resources = PodResourcesClient(places.kubelet)
         self._slowdown = Slowdown()
         _repeat(self._slowdown.measure, every=1.0)
         _repeat(self._publisher.restore, every=1.0)
@@ -51,7 +53,7 @@ class Agent:
         """Why the API server does not answer this pod, or nothing if it does."""
         try:
             self._kube.request("GET", "/version")
-        except ApiError as error:
+        except RequestError as error:
             return "" if error.status else str(error)
         return ""
 
@@ -73,7 +75,9 @@ class Agent:
             )
 
         plugin = self._plugins.setdefault(driver, Plugin(driver, services, self._places, read_claim, offered))
-        plugin.health.versions, plugin.shares_socket, plugin.devices.reply = health, shares_socket, reply
+        plugin.health.versions = health
+        plugin.shares_socket = shares_socket
+        plugin.devices.reply = reply
 
     def start(self, driver: str, instance: str = "", serving: bool = True) -> None:
         self._plugins[driver].start(instance, serving=serving)
@@ -172,7 +176,7 @@ def _attempt(job: Callable[[], None]) -> None:
     """Conflicts and an absent API server are ordinary: the next pass starts from what is true then."""
     try:
         job()
-    except ApiError as error:
+    except RequestError as error:
         logging.info("%s: %s", job.__qualname__, error)
     except Exception:
         logging.exception(job.__qualname__)

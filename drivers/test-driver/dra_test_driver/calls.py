@@ -23,7 +23,7 @@ class Fault:
             raise ValueError(f"unknown fault {self.action!r}")
 
 
-class Calls:
+class CallLog:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._calls: list[Json] = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dra_test_driver import Json
 from dra_test_driver.allocation import grants
-from dra_test_driver.calls import Calls
+from dra_test_driver.calls import CallLog
 from dra_test_driver.kube import Kube
 
 PARAMETERS = "dra.test/parameters"
@@ -18,7 +18,7 @@ PARAMETERS = "dra.test/parameters"
 @dataclass
 class Controller:
     kube: Kube
-    calls: Calls
+    calls: CallLog
     driver: str
     api: str
     namespace: str
@@ -33,7 +33,8 @@ class Controller:
         if self.calls.has_fault("Allocate", "hold", []):
             return
         for claim in list(claims.values()):
-            status, leaving = claim.setdefault("status", {}), "deletionTimestamp" in claim["metadata"]
+            status = claim.setdefault("status", {})
+            leaving = "deletionTimestamp" in claim["metadata"]
             if leaving or status.get("deallocationRequested"):
                 if not status.get("reservedFor"):
                     self._deallocate(claim)
@@ -65,7 +66,8 @@ class Controller:
             self._put("podschedulingcontexts", context | {"status": {"resourceClaims": [*(answers | mine).values()]}})
 
     def _allocate(self, claim: Json, node: str, claims: dict[str, Json], reserve_for: Json | None) -> None:
-        claim_spec, free = self._wishes(claim), iter(self._free(node, claims))
+        claim_spec = self._wishes(claim)
+        free = iter(self._free(node, claims))
         devices = {
             "results": [
                 {"request": request["name"], "driver": self.driver, "pool": node, "device": next(free)}
@@ -100,7 +102,8 @@ class Controller:
             claim.update({"status": {}} | self._put("resourceclaims", claim | {"status": status}))
 
     def _set_finalizer(self, claim: Json, *, present: bool) -> None:
-        finalizer, old = f"{self.driver}/deallocation", claim["metadata"].get("finalizers", [])
+        finalizer = f"{self.driver}/deallocation"
+        old = claim["metadata"].get("finalizers", [])
         if (finalizer in old) != present:
             claim["metadata"]["finalizers"] = [*old, finalizer] if present else [f for f in old if f != finalizer]
             claim.update(self._put("resourceclaims", claim, subresource=""))

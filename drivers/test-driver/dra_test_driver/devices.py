@@ -16,22 +16,27 @@ from dra_test_driver.allocation import Grant
 
 class Devices:
     def __init__(self, driver: str, plugin_dir: Path, cdi_dir: Path) -> None:
-        self._driver, self._cdi_dir = driver, cdi_dir
+        self._driver = driver
+        self._cdi_dir = cdi_dir
         self._folder = plugin_dir / "devices"
         self.reply = "plain"
         """Or a device has `two-cdi-ids`, or is for `no-request` in particular, or for `every-request` by name."""
 
     def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
         """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
-        uid, kind = claim["uid"], f"cdi.{self._driver}/device"  # A CDI vendor must begin with a letter.
+        uid = claim["uid"]
+        kind = f"cdi.{self._driver}/device"  # A CDI vendor must begin with a letter.
         (self._folder / uid).mkdir(parents=True, exist_ok=True)
-        specs, replies = [], []
+        specs = []
+        replies = []
         for index, grant in enumerate(grants):
-            name, pipe = f"{uid}-{index}", self._folder / uid / str(index)
+            name = f"{uid}-{index}"
+            pipe = self._folder / uid / str(index)
             if not pipe.exists():
                 os.mkfifo(pipe)
                 pipe.chmod(0o666)
-            path, cdi_id = f"/dev/dra/{self._driver}/{name}", f"{kind}={name}"
+            path = f"/dev/dra/{self._driver}/{name}"
+            cdi_id = f"{kind}={name}"
             facts = {"driver": self._driver, "claim": claim["name"], "claim_uid": uid, "cdi_id": cdi_id, **vars(grant)}
             variable = "DRA_DEVICE_" + "".join(c if c.isalnum() else "_" for c in f"{self._driver}_{name}")
             edits = {

@@ -21,12 +21,14 @@ from dra_test_driver.plugin import PREPARE, Places
 
 _NODE_ROOT = Path("/proc/1/root")
 _KUBELETS_PATIENCE_SECONDS = 45
-_MOST_FILES, _LARGEST_CHECKPOINT = 2000, 8 << 20
+_MOST_FILES = 2000
+_LARGEST_CHECKPOINT = 8 << 20
 
 
 class Inspector:
     def __init__(self, places: Places) -> None:
-        self._registry, self._cdi = places.kubelet / "plugins_registry", places.cdi
+        self._registry = places.kubelet / "plugins_registry"
+        self._cdi = places.cdi
 
     def introductions(self, driver: str) -> list[Json]:
         """What each live registration socket of the driver tells the kubelet, and its `age`, newest first."""
@@ -102,10 +104,12 @@ class Inspector:
 
     def kill_in_prepare(self, endpoint: str, pods: list[str], service: str, claims: list[Json], after: float) -> bool:
         """Kill the driver when a prepare first writes a file, or has run that long. If it answers first, spare it."""
-        process, folders = _server(endpoint, pods), (self._cdi, _here(endpoint).parent)
+        process = _server(endpoint, pods)
+        folders = (self._cdi, _here(endpoint).parent)
         before = _stamps(folders)
         with ThreadPoolExecutor(1) as pool:
-            call, began = pool.submit(_call, endpoint, service, PREPARE, claims), time.monotonic()
+            call = pool.submit(_call, endpoint, service, PREPARE, claims)
+            began = time.monotonic()
             while not call.done() and time.monotonic() - began < after and _stamps(folders) == before:
                 time.sleep(0.0005)
             os.kill(process, signal.SIGSTOP)

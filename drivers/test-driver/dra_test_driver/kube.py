@@ -12,7 +12,7 @@ from dra_test_driver import Json
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-class ApiError(Exception):
+class RequestError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")
         self.status = status
@@ -48,9 +48,9 @@ class Kube:
                 connection.close()
                 if reused:  # The server may have closed it long ago.
                     continue
-                raise ApiError(0, f"{method} {path}: {error}") from error
+                raise RequestError(0, f"{method} {path}: {error}") from error
             with self._lock:
                 self._idle.append(connection)
             if response.status >= 300:
-                raise ApiError(response.status, answer[:1000])
+                raise RequestError(response.status, answer[:1000])
             return dict(json.loads(answer))

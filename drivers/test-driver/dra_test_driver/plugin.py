@@ -11,12 +11,13 @@ import grpc
 
 from dra_test_driver import Json, wire
 from dra_test_driver.allocation import grants
-from dra_test_driver.calls import Calls
+from dra_test_driver.calls import CallLog
 from dra_test_driver.devices import Devices
 from dra_test_driver.health import Health
-from dra_test_driver.kube import ApiError
+from dra_test_driver.kube import RequestError
 
-PREPARE, UNPREPARE = "NodePrepareResources", "NodeUnprepareResources"
+PREPARE = "NodePrepareResources"
+UNPREPARE = "NodeUnprepareResources"
 INJECTED = "a fault that the test injected"
 
 
@@ -31,8 +32,12 @@ class Plugin:
         self, name: str, services: list[str], places: Places, read_claim: Callable[[str, str], Json], offered: list[str]
     ) -> None:
         """`offered` names the devices to report to a 1.30 kubelet, which publishes slices for its drivers."""
-        self.name, self.calls = name, Calls()
-        self._services, self._places, self._read_claim, self._offered = services, places, read_claim, offered
+        self.name = name
+        self.calls = CallLog()
+        self._services = services
+        self._places = places
+        self._read_claim = read_claim
+        self._offered = offered
         self._folder = places.kubelet / "plugins" / name
         self.devices = Devices(name, self._folder, places.cdi)
         self.health = Health()
@@ -154,7 +159,7 @@ class Plugin:
             if stored["metadata"]["uid"] != uid:
                 raise LookupError(f"claim {claim['name']} has UID {stored['metadata']['uid']}, not {uid}")
             granted = grants(stored, self.name)
-        except (ApiError, LookupError) as error:
+        except (RequestError, LookupError) as error:
             return {"error": str(error)}
         with self._devices_lock:
             devices = self.devices.prepare(claim, granted)

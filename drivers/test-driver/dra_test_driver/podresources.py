@@ -10,7 +10,7 @@ _PAUSE_SECONDS = 0.02
 """The kubelet allows all its clients 100 calls a second. Use half at most."""
 
 
-class PodResources:
+class PodResourcesClient:
     def __init__(self, kubelet_dir: Path) -> None:
         self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
         self._turn = threading.Lock()

@@ -4,12 +4,13 @@ import threading
 from urllib.parse import urlencode
 
 from dra_test_driver import Json
-from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.kube import Kube, RequestError
 
 
 class Publisher:
     def __init__(self, kube: Kube, selector: str) -> None:
-        self._kube, self._selector = kube, selector
+        self._kube = kube
+        self._selector = selector
         self._wanted: dict[str, list[Json]] = {}
         self._lock = threading.Lock()
 
@@ -37,7 +38,7 @@ class Publisher:
     def _create(self, body: Json) -> None:
         try:
             self._kube.request("POST", f"{_path(body)}?fieldValidation=Strict", body)
-        except ApiError as error:
+        except RequestError as error:
             if error.status != 409:
                 raise
 

@@ -14,13 +14,15 @@ class Slowdown:
         self._samples: deque[tuple[float, float, float]] = deque(maxlen=3600)
 
     def measure(self) -> None:
-        began, used = time.monotonic(), time.thread_time()
+        began = time.monotonic()
+        used = time.thread_time()
         while time.thread_time() - used < _JOB_SECONDS:
             hashlib.sha256(_BLOCK)
         self._samples.append((time.monotonic(), time.monotonic() - began, time.thread_time() - used))
 
     def slowdown(self, seconds: float) -> float:
         """Over that many of the last seconds. On an idle machine it is 1."""
-        samples, since = list(self._samples), time.monotonic() - seconds
+        samples = list(self._samples)
+        since = time.monotonic() - seconds
         recent = [sample for sample in samples if sample[0] >= since] or samples[-1:]
         return sum(taken for _, taken, _ in recent) / sum(used for *_, used in recent) if recent else 1.0

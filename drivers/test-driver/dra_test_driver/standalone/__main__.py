@@ -10,15 +10,16 @@ from pathlib import Path
 
 from dra_test_driver import Json, wire
 from dra_test_driver.health import Health
-from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.kube import Kube, RequestError
 from dra_test_driver.plugin import PREPARE, UNPREPARE
 from dra_test_driver.slices import Publisher
 from dra_test_driver.standalone import inventory
 from dra_test_driver.standalone.claims import Claims
 from dra_test_driver.standalone.defects import DEFECTS
-from dra_test_driver.standalone.service import Service
+from dra_test_driver.standalone.service import DriverService
 
-_KUBELET, _CDI = Path("/var/lib/kubelet"), Path("/var/run/cdi")
+_KUBELET = Path("/var/lib/kubelet")
+_CDI = Path("/var/run/cdi")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _VERSIONS = ("v1", "v1beta1")
 
@@ -33,21 +34,25 @@ def main() -> None:
     parser.add_argument("--defect", choices=DEFECTS)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(levelname).1s %(message)s")
-    name, defect, kube = arguments.name, arguments.defect, Kube()
+    name = arguments.name
+    defect = arguments.defect
+    kube = Kube()
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
 
-    api, node = inventory.newest_api(kube), kube.request("GET", f"/api/v1/nodes/{arguments.node}")
+    api = inventory.newest_api(kube)
+    node = kube.request("GET", f"/api/v1/nodes/{arguments.node}")
     prefix = secrets.token_hex(3) if defect == "unstable-names" else "dev"
     features = arguments.features and api.endswith("/v1")
     devices: list[Json] = [{"name": f"{prefix}-{number}"} for number in range(arguments.devices)]
     if features:  # 1.34 holds each request for capacity against the first device of a slice.
         devices = [each | inventory.MEMORY for each in devices] + inventory.special_devices(defect)
-    claims, names = Claims(kube, api, name, arguments.node, defect), [each["name"] for each in devices]
+    claims = Claims(kube, api, name, arguments.node, defect)
+    names = [each["name"] for each in devices]
 
     folder = _KUBELET / "plugins" / name
     boot = _BOOT_ID.read_text().strip() if arguments.goes_by_boot_id else ""
-    service = Service(name, folder, _CDI, names, claims, defect, reports=features, boot=boot)
+    service = DriverService(name, folder, _CDI, names, claims, defect, reports=features, boot=boot)
     if defect == "resets-on-start" or (_is_new_release(folder) and defect == "resets-at-upgrade"):
         service.reset()
     health = Health() if features else None
@@ -69,7 +74,7 @@ def main() -> None:
                 publisher.restore()
             if features:
                 claims.attach()
-        except ApiError as error:
+        except RequestError as error:
             logging.warning("could not publish: %s", error)
 
     if defect == "resets-on-stop":
@@ -82,13 +87,14 @@ def main() -> None:
 def _is_new_release(folder: Path) -> bool:
     """An image tells its release in a variable."""
     folder.mkdir(parents=True, exist_ok=True)
-    file, release = folder / "release", os.environ.get("STANDALONE_RELEASE", "current")
+    file = folder / "release"
+    release = os.environ.get("STANDALONE_RELEASE", "current")
     earlier = file.read_text() if file.exists() else release
     file.write_text(release)
     return earlier != release
 
 
-def _listen(name: str, service: Service, health: Health | None, defect: str | None) -> list[wire.Listener]:
+def _listen(name: str, service: DriverService, health: Health | None, defect: str | None) -> list[wire.Listener]:
     instance = f"-{secrets.token_hex(3)}" if defect == "leaks-sockets" else ""
     endpoint = _KUBELET / "plugins" / name / f"dra{instance}.sock"
     versions = [wire.DRA[version].announced_as for version in _VERSIONS]

@@ -4,22 +4,29 @@ import logging
 import time
 
 from dra_test_driver import Json
-from dra_test_driver.kube import ApiError, Kube
+from dra_test_driver.kube import Kube, RequestError
 from dra_test_driver.standalone.inventory import ATTACHED
 
 
 class Claims:
     def __init__(self, kube: Kube, api: str, driver: str, pool: str, defect: str | None) -> None:
-        self._kube, self._api, self._driver, self._pool, self._defect = kube, api, driver, pool, defect
+        self._kube = kube
+        self._api = api
+        self._driver = driver
+        self._pool = pool
+        self._defect = defect
 
     def read(self, namespace: str, name: str) -> Json:
         return self._kube.request("GET", f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}")
 
     def report(self, claim: Json) -> None:
         """That its devices are attached. If the claim has changed since it was read, nothing is written."""
-        status, metadata, now = claim["status"], claim["metadata"], time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        status = claim["status"]
+        metadata = claim["metadata"]
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         conditions = [{"type": ATTACHED, "status": "True", "reason": "Done", "message": "", "lastTransitionTime": now}]
-        keys, written = ("driver", "pool", "device", "shareID"), status.get("devices", [])
+        keys = ("driver", "pool", "device", "shareID")
+        written = status.get("devices", [])
         own = {repr(each): each for each in ({key: r[key] for key in keys if key in r} for r in self._results(claim))}
         if any(each["driver"] == self._driver for each in written):
             return
@@ -28,7 +35,7 @@ class Claims:
         path = f"/apis/{self._api}/namespaces/{metadata['namespace']}/resourceclaims/{metadata['name']}/status"
         try:
             self._kube.request("PUT", path, claim)
-        except ApiError as error:
+        except RequestError as error:
             logging.warning("could not write the status of claim %s: %s", metadata["name"], error)
 
     def attach(self) -> None:

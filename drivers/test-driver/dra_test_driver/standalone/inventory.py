@@ -35,7 +35,8 @@ def special_devices(defect: str | None) -> list[Json]:
 
 
 def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str | None) -> list[Json]:
-    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    name = node["metadata"]["name"]
+    uid = node["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
     metadata = {"labels": {_LABEL: uid}, "ownerReferences": [] if defect == "no-owner" else [owner]}
     contents: list[Json] = [{"devices": [each | ({"basic": {}} if api.endswith("beta1") else {}) for each in devices]}]
@@ -59,7 +60,8 @@ def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str |
 
 def delete_outdated(kube: Kube, api: str, node: Json, wanted: list[Json]) -> None:
     """A slice is named after its content, so one of another name is a predecessor's."""
-    path, names = f"/apis/{api}/resourceslices", {body["metadata"]["name"] for body in wanted}
+    path = f"/apis/{api}/resourceslices"
+    names = {body["metadata"]["name"] for body in wanted}
     for body in kube.request("GET", f"{path}?{urlencode({'labelSelector': selector(node)})}")["items"]:
         if body["metadata"]["name"] not in names:
             kube.request("DELETE", f"{path}/{body['metadata']['name']}")

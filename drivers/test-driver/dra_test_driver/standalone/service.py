@@ -16,7 +16,7 @@ import grpc
 from dra_test_driver import Json
 from dra_test_driver.allocation import Grant, grants
 from dra_test_driver.devices import Devices
-from dra_test_driver.kube import ApiError
+from dra_test_driver.kube import RequestError
 from dra_test_driver.standalone.checkpoint import Checkpoint
 from dra_test_driver.standalone.claims import Claims
 
@@ -28,7 +28,7 @@ class Refusal(Exception):
     pass
 
 
-class Service:
+class DriverService:
     def __init__(
         self,
         name: str,
@@ -42,9 +42,14 @@ class Service:
         boot: str,
     ) -> None:
         """With `boot`, a claim that was prepared under that boot id is not prepared again."""
-        self._name, self._inventory, self._claims, self._defect = name, inventory, claims, defect
-        self._reports, self._boot = reports, boot
-        self._folder, self._devices = folder, Devices(name, folder, cdi)
+        self._name = name
+        self._inventory = inventory
+        self._claims = claims
+        self._defect = defect
+        self._reports = reports
+        self._boot = boot
+        self._folder = folder
+        self._devices = Devices(name, folder, cdi)
         self._checkpoint = Checkpoint(None if defect == "forgets" else folder / "checkpoint.json")
         self._lock: AbstractContextManager[object] = nullcontext() if defect == "racy" else threading.Lock()
         self._unprepared: dict[str, list[str]] = {}
@@ -68,7 +73,7 @@ class Service:
             try:
                 with self._lock:
                     results[claim["uid"]] = handle(claim)
-            except (Refusal, ApiError, LookupError, OSError) as error:
+            except (Refusal, RequestError, LookupError, OSError) as error:
                 logging.error("claim %s/%s: %s", claim["namespace"], claim["name"], error)
                 if self._defect == "batch-fails-whole":
                     context.abort(grpc.StatusCode.UNKNOWN, str(error))
@@ -76,11 +81,13 @@ class Service:
         return {"claims": results}
 
     def _prepare(self, claim: Json) -> Json:
-        uid, defect = claim["uid"], self._defect
+        uid = claim["uid"]
+        defect = self._defect
         stored = self._claims.read(claim["namespace"], claim["name"])
         if stored["metadata"]["uid"] != uid and defect != "ignores-uid":
             raise Refusal(f"claim {claim['name']} has another UID than {uid}")
-        granted, earlier = self._grants(stored), self._checkpoint.claims.get(uid)
+        granted = self._grants(stored)
+        earlier = self._checkpoint.claims.get(uid)
         if earlier and (defect == "prepare-once" or (defect == "poisoned-by-crash" and "reply" not in earlier)):
             raise Refusal(f"claim {claim['name']} is already being prepared")
         same_boot = earlier and self._boot and earlier.get("boot") == self._boot
@@ -131,7 +138,8 @@ class Service:
                 raise Refusal(f"device {grant.device} is in use by another claim")
 
     def _unprepare(self, claim: Json) -> Json:
-        uid, defect = claim["uid"], self._defect
+        uid = claim["uid"]
+        defect = self._defect
         entry = self._checkpoint.claims.get(uid)
         if (
             (defect == "unprepare-fails" and entry)

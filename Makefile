@@ -4,6 +4,7 @@
 # make explore [KUBERNETES=1.33.4] [ARGS="..."]            look for bugs that no test knows of
 # make test                                                set up everything and run the project's own tests
 # make teeth [KUBERNETES="1.33.4 1.34.3"]                  show each known bug red where it exists, and green elsewhere
+# make sample                                              run a few tests of each file that CI's whole lanes leave out
 # make defects                                             show that the driver lane catches each defect of a driver
 # make faults                                              interrupt and break real runs, and see that each ends well
 # make habits                                              use plain pytest on a real cluster, as its users do
@@ -35,7 +36,7 @@ VERSION_ARGUMENT = $${KUBERNETES:+"--kubernetes=$$KUBERNETES"}
 # Packages are installed without bytecode, which is quicker. What gets imported is then compiled once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install e2e gate explore test teeth defects faults habits inside policies portability bench lint docs record hindcast lock
+.PHONY: install e2e gate explore test teeth sample defects faults habits inside policies portability bench lint docs record hindcast lock
 
 install: $(INSTALLED)
 
@@ -59,6 +60,9 @@ teeth: $(INSTALLED)
 		$(BIN)/dra-conformance run --lane=teeth -m known_bug "--kubernetes=$$version" "--artifacts=$$folder" $(ARGS) \
 			|| test $$? = 1 || exit; \
 	done; exec $(BIN)/dra-conformance compare --bugs $$reports
+
+sample: $(INSTALLED)
+	@exec $(BIN)/python -m hack.sample
 
 defects: $(INSTALLED)
 	$(BIN)/pytest --verbose tests/on_clusters/test_defects.py $(ARGS)

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from dra_conformance.base.files import data_root
+from dra_conformance.config.lanes import lane_names, load_lane
+from hack import sample
 
 
 def script(path, text):
@@ -64,3 +66,17 @@ def test_ci_gives_each_lane_a_folder_of_its_own(tmp_path, artifacts):
 
     reports = (tmp_path / (artifacts or "_artifacts")).glob("*/report.json")
     assert (ended.returncode, {report.parent.name for report in reports}) == (0, {"default", "upgrade", "classic"})
+
+
+def test_ci_runs_something_of_every_file_that_its_versions_can_run(catalogue):
+    def files(runs):
+        return {sample.file_of(test) for run in runs for tests in sample.required(*run, catalogue) for test in tests}
+
+    sampled = {id.partition("::")[0] for ids in sample.samples(catalogue).values() for id in ids}
+    runnable = files((lane, version) for lane in lane_names() for version in sample.VERSIONS)
+
+    assert files(sample.WHOLE) | sampled == runnable
+    assert len(runnable) > 30
+    for lane, version in sample.WHOLE:
+        assert f"lane {lane}" in (data_root() / ".ci/run").read_text()
+        assert str(load_lane(lane).file.kubernetes) == f"v{version}"

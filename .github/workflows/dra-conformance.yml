@@ -65,6 +65,22 @@ jobs:
           name: explore-${{ github.run_attempt }}
           path: _artifacts/explore
 
+  # The project's own tests on clusters, and the known bugs by version. None has a part in the release gate.
+  project:
+    name: make ${{ matrix.target }}
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [habits, faults, inside, policies, defects, teeth]
+    steps:
+      - uses: actions/checkout@v7
+      - run: make "$TARGET"
+        env:
+          TARGET: ${{ matrix.target }}
+
   gate:
     needs: lane
     if: ${{ !cancelled() && github.event_name == 'workflow_dispatch' }}

@@ -87,8 +87,17 @@ def test_three_shards_give_them_too(through_kubeconfig, run_job):
     assert suite("gate", "--lanes=default", "fetched/shard-1", "fetched/shard-3").returncode == 1
 
 
-def test_quick_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
-    """For CI, which has time for only one run."""
+def test_a_small_job_runs_in_shards_that_take_turns(run_job):
+    """This is the one that CI has time for. Two of its tests share the cluster, and three are serial."""
+    chosen = "test_device_of_a_named_claim or test_containers_of_a_pod_share or test_pod_is_woken_when_its_"
+
+    assert run_job(ITS_FOLDER, "--shards=2", "-k", chosen).returncode == 0
+
+    ran = [each for shard in (1, 2) for each in outcomes(f"fetched/shard-{shard}").values() if each == "passed"]
+    assert len(ran) == 5
+
+
+def test_a_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
     assert run_job(ITS_FOLDER, "--shards=2").returncode == 0
 
     assert "passed" in joined("fetched").values()

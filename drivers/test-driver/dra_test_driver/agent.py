@@ -50,7 +50,7 @@ class Agent:
         return self._slowdown.slowdown(seconds)
 
     def try_server(self) -> str:
-        """Why the API server does not answer this pod, or nothing if it does."""
+        """Return why the API server does not answer this pod, or nothing if it does."""
         try:
             self._kube.request("GET", "/version")
         except RequestError as error:

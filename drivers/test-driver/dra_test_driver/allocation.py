@@ -12,7 +12,7 @@ class Grant:
     pool: str
     device: str
     config: list[Json]
-    """The parameters that apply to this request, in the allocation's order, each with its source."""
+    """These parameters apply to this request, in the allocation's order, each with its source."""
     share_id: str | None = None
     admin_access: bool = False
 

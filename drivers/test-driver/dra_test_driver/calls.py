@@ -16,7 +16,7 @@ class Fault:
     action: str
     """`hold` the call, `fail` it as a whole, `refuse` its claims one by one, or `omit` them from the reply."""
     claim: str | None = None
-    """Only for the claim of this name."""
+    """The fault applies only to the claim of this name."""
 
     def __post_init__(self) -> None:
         if self.action not in ("hold", "fail", "refuse", "omit"):

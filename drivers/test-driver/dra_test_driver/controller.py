@@ -23,7 +23,7 @@ class Controller:
     api: str
     namespace: str
     devices: dict[str, list[str]]
-    """By node."""
+    """The names of the devices are kept by node."""
     reserves: bool
 
     def sync(self) -> None:
@@ -151,7 +151,7 @@ def _waits_for_a_pod(claim: Json) -> bool:
 
 
 def _claim_names(pod: Json) -> dict[str, str | None]:
-    """The claim behind each of the pod's entries."""
+    """Return the claim behind each of the pod's entries."""
     generated = {s["name"]: s.get("resourceClaimName") for s in pod["status"].get("resourceClaimStatuses", [])}
     return {
         entry["name"]: entry.get("source", entry).get("resourceClaimName") or generated.get(entry["name"])

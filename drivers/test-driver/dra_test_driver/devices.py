@@ -20,7 +20,7 @@ class Devices:
         self._cdi_dir = cdi_dir
         self._folder = plugin_dir / "devices"
         self.reply = "plain"
-        """Or a device has `two-cdi-ids`, or is for `no-request` in particular, or for `every-request` by name."""
+        """Other replies give a device `two-cdi-ids`, name `no-request` for it, or name `every-request`."""
 
     def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
         """Returns the devices as the kubelet wants them. Doing it again changes nothing."""

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_REPEATS = 10
 class Health:
     def __init__(self) -> None:
         self.versions: list[str] = []
-        """Of the service, to offer."""
+        """These versions of the service are offered."""
         self._changed = threading.Condition()
         self._entries: dict[tuple[str, str], Json] = {}
 

@@ -31,7 +31,7 @@ class Inspector:
         self._cdi = places.cdi
 
     def introductions(self, driver: str) -> list[Json]:
-        """What each live registration socket of the driver tells the kubelet, and its `age`, newest first."""
+        """Return what each live registration socket of the driver tells the kubelet, and its `age`, newest first."""
         sockets = sorted(_sockets(self._registry), key=_made_at, reverse=True)
         # Other plugins are asked only if no socket bears the driver's name.
         for group in ([path for path in sockets if driver in str(path)], sockets):
@@ -46,7 +46,7 @@ class Inspector:
         return []
 
     def dead_sockets(self, driver: str, endpoint: str) -> list[str]:
-        """Those of the driver on which nothing listens."""
+        """Return the driver's sockets on which nothing listens."""
         beside = [] if Path(endpoint).parent == self._registry else _sockets(_here(endpoint).parent)
         named = [path for path in _sockets(self._registry) if driver in str(path)]
         return sorted(str(path) for path in {*beside, *named} if _listener(path) is None)
@@ -57,7 +57,7 @@ class Inspector:
             return list(pool.map(lambda _: _call(endpoint, service, method, claims), range(times)))
 
     def cdi_specs(self) -> dict[str, str]:
-        """The text of each file that the runtime reads, by its path on the node."""
+        """Return the text of each file that the runtime reads, by its path on the node."""
         specs = {}
         for folder, on_node in ((_NODE_ROOT / "etc/cdi", Path("/etc/cdi")), (self._cdi, self._cdi)):
             for file in [*folder.glob("*.json"), *folder.glob("*.yaml")]:
@@ -66,12 +66,12 @@ class Inspector:
         return specs
 
     def control_groups(self, driver: str) -> str:
-        """Those of the processes that serve the driver. They hold the UIDs of their pods."""
+        """Return the cgroups of the processes that serve the driver. They hold the UIDs of their pods."""
         processes = [_listener(_here(each["endpoint"])) for each in self.introductions(driver)]
         return "".join(_groups(process) for process in processes if process)
 
     def holds_boot_id(self, folders: list[str]) -> bool:
-        """Whether a file in one of these folders of the node does."""
+        """Say whether a file in one of these folders of the node holds the boot id."""
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
         for folder in (each for each in folders if Path(each).parts[1:2] not in [(), ("proc",), ("sys",), ("dev",)]):
             for file in itertools.islice(_here(folder).rglob("*"), _MOST_FILES):
@@ -93,7 +93,7 @@ class Inspector:
         return {"code": "OK", "entries": entries}
 
     def kill_container(self, pod: str, container: str) -> None:
-        """Every process of that container of the pod with that UID."""
+        """Kill every process of that container of the pod with that UID."""
         for process in (int(each.name) for each in Path("/proc").iterdir() if each.name.isdigit()):
             with suppress(OSError):
                 if f"pod{pod}" in (groups := _groups(process)) and container in groups:
@@ -139,7 +139,7 @@ def _groups(process: int) -> str:
 
 
 def _here(path: str) -> Path:
-    """A path of the node, as this container reaches it."""
+    """Return a path of the node as this container reaches it."""
     return Path(path) if Path(path).exists() else _NODE_ROOT / path.lstrip("/")
 
 
@@ -159,7 +159,7 @@ def _stamps(folders: tuple[Path, ...]) -> list[tuple[Path, int]]:
 
 
 def _listener(path: Path) -> int | None:
-    """The id of the process that listens there."""
+    """Return the id of the process that listens there."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(2)
         try:

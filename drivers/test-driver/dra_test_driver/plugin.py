@@ -42,10 +42,10 @@ class Plugin:
         self.devices = Devices(name, self._folder, places.cdi)
         self.health = Health()
         self.shares_socket = False
-        """Whether the service is on the socket that registers it."""
+        """This says whether the service is on the socket that registers it."""
         self._registrars: dict[str, wire.Listener] = {}
         self._servers: dict[str, wire.Listener] = {}
-        """Both by instance. A second instance, as in a rolling update, has sockets of its own."""
+        """Both are kept by instance. A second instance, as in a rolling update, has sockets of its own."""
         self._devices_lock = threading.Lock()
 
     @property
@@ -75,7 +75,7 @@ class Plugin:
             server.close(leave_socket=leave_socket)
 
     def stop(self, instance: str | None = None, *, leave_sockets: bool = False) -> None:
-        """One instance, or all."""
+        """Stop one instance, or all."""
         for name in [name for name in self._registrars if instance in (None, name)]:
             with self.calls.record("Stop", instance=name):
                 self._registrars.pop(name).close(leave_socket=leave_sockets)
@@ -143,7 +143,7 @@ class Plugin:
         return {"claims": {uid: _on_the_wire(result, version) for uid, result in results.items()}}
 
     def _serve_claim(self, method: str, claim: Json) -> Json:
-        """The claim's result, with some facts that only the history gets."""
+        """Return the claim's result, with some facts that only the history gets."""
         uid = claim["uid"]
         if self.calls.has_fault(method, "refuse", [claim["name"]]):
             return {"error": INJECTED}

@@ -27,7 +27,7 @@ class PodResourcesClient:
         return answer | {"start": start, "end": end}
 
     def flood(self, count: int) -> list[str]:
-        """How each of so many List calls ended. Afterwards the kubelet takes calls again."""
+        """Return how each of so many List calls ended. Afterwards the kubelet takes calls again."""
         with self._turn:
             answers = wire.burst(self._socket, wire.POD_RESOURCES, "List", {}, count)
             time.sleep(0.5)

@@ -21,7 +21,7 @@ class Slowdown:
         self._samples.append((time.monotonic(), time.monotonic() - began, time.thread_time() - used))
 
     def slowdown(self, seconds: float) -> float:
-        """Over that many of the last seconds. On an idle machine it is 1."""
+        """Return the slowdown over that many of the last seconds. On an idle machine it is 1."""
         samples = list(self._samples)
         since = time.monotonic() - seconds
         recent = [sample for sample in samples if sample[0] >= since] or samples[-1:]

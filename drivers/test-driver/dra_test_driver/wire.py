@@ -23,9 +23,9 @@ Handler = Callable[[Json, grpc.ServicerContext], Json | Iterator[Json]]
 @dataclass(frozen=True)
 class Service:
     name: str
-    """On the wire."""
+    """The service has this name on the wire."""
     shape: str
-    """The service in our protos that has its methods."""
+    """This service in our protos has its methods."""
     announced_as: str = ""
 
 
@@ -84,7 +84,7 @@ class Listener:
         self._bound.replace(path)
 
     def connections(self) -> list[int]:
-        """The inode of each that is open. gRPC cannot tell the peers of a unix socket apart."""
+        """Return the inode of each open connection. gRPC cannot tell the peers of a unix socket apart."""
         found = []
         for entry in Path("/proc/self/fd").iterdir():
             with suppress(OSError):  # It has been closed since.
@@ -107,7 +107,7 @@ def _wrap(method: Any, handler: Any) -> "grpc.RpcMethodHandler[Any, Any]":
 
 
 def only_message(message: Json, context: grpc.ServicerContext) -> Iterator[Json]:
-    """A stream that says one thing, and stays open."""
+    """Say one thing on a stream, and keep the stream open."""
     ended = threading.Event()
     if context.add_callback(ended.set):
         yield message

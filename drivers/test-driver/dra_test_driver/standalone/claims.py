@@ -20,7 +20,7 @@ class Claims:
         return self._kube.request("GET", f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}")
 
     def report(self, claim: Json) -> None:
-        """That its devices are attached. If the claim has changed since it was read, nothing is written."""
+        """Report that the claim's devices are attached. If it has changed since it was read, write nothing."""
         status = claim["status"]
         metadata = claim["metadata"]
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

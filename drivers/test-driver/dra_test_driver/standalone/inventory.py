@@ -23,7 +23,7 @@ def selector(node: Json) -> str:
 
 
 def special_devices(defect: str | None) -> list[Json]:
-    """One for each feature that a slice can show. Where its gate is off, it is a plain device."""
+    """Return a device for each feature that a slice can show. Where its gate is off, it is a plain device."""
     size = "9" if defect == "oversized-partition" else "4"
     features: dict[str, Json] = {
         "shared": {"allowMultipleAllocations": True, **MEMORY},

@@ -21,7 +21,7 @@ from dra_test_driver.standalone.checkpoint import Checkpoint
 from dra_test_driver.standalone.claims import Claims
 
 _SETTLING_SECONDS = 0.1
-"""As hardware would, a device takes a moment to set up."""
+"""A device takes this long to set up, as hardware would."""
 
 
 class Refusal(Exception):

@@ -22,11 +22,11 @@ def page() -> str:
         for name in sorted(set(module.__all__) - _NOT_FOR_TESTS):
             found = vars(module)[name]
             if inspect.isclass(found) and found.__module__.startswith("dra_conformance"):
-                lines += _section(ast.parse(textwrap.dedent(inspect.getsource(found))).body[0])
+                lines += _section(found)
     lines += ["", "## Functions", ""]
     for module in (testing, driver_testing):
         for function in filter(inspect.isfunction, (vars(module)[name] for name in module.__all__)):
-            lines += _entry(ast.parse(inspect.getsource(function)).body[0], None)
+            lines.append(_entry(ast.parse(inspect.getsource(function)).body[0]))
     return "\n".join(lines) + "\n"
 
 
@@ -37,34 +37,79 @@ def _fixtures_of(module: ModuleType) -> Iterator[tuple[str, str, str]]:
             yield f"`{node.name}`", f"[{name}](#{name.lower()})", _one_line(ast.get_docstring(node) or "")
 
 
-def _section(definition: ast.stmt) -> Iterator[str]:
-    assert isinstance(definition, ast.ClassDef)
-    yield from ("", f"## {definition.name}", "")
-    if about := ast.get_docstring(definition):
+def _section(exported: type) -> Iterator[str]:
+    """List the members of a class, with those that it inherits from classes of the library."""
+    yield from ("", f"## {exported.__name__}", "")
+    if about := ast.get_docstring(_definition(exported)):
         yield from (about, "")
-    for node, following in zip(definition.body, [*definition.body[1:], None], strict=True):
-        yield from _entry(node, following)
+    attributes: dict[str, str] = {}
+    methods: dict[str, str] = {}
+    for each in reversed(exported.__mro__):
+        if each.__module__.startswith("dra_conformance"):
+            body = _definition(each).body
+            attributes |= _attributes(body)
+            for node in body:
+                if isinstance(node, ast.FunctionDef) and node.name == "__init__":
+                    attributes |= _attributes(node.body)
+                # An override with no docstring keeps the entry of the method that it overrides.
+                elif isinstance(node, ast.FunctionDef) and (node.name not in methods or ast.get_docstring(node)):
+                    methods[node.name] = _entry(node)
+    yield from (line for name, line in (attributes | methods).items() if not name.startswith("_"))
 
 
-def _entry(node: ast.stmt, following: ast.stmt | None) -> Iterator[str]:
-    """The line of a public method, function or field. The docstring of a field is the statement after it."""
-    about = ""
-    if isinstance(node, ast.FunctionDef):
-        is_property = any("property" in ast.unparse(each) for each in node.decorator_list)
-        name = node.name if is_property else f"{node.name}({_parameters(node.args)})"
-        about = ast.get_docstring(node) or ""
-    elif isinstance(node, ast.AnnAssign):
-        name = ast.unparse(node.target)
-        if isinstance(following, ast.Expr) and isinstance(following.value, ast.Constant):
-            about = str(following.value.value)
+def _definition(found: type) -> ast.ClassDef:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(found))).body
+    assert isinstance(definition, ast.ClassDef)
+    return definition
+
+
+def _attributes(body: list[ast.stmt]) -> dict[str, str]:
+    """Return a line for each attribute that these statements set. Its docstring is the statement after it."""
+    lines = {}
+    for node, following in zip(body, [*body[1:], None], strict=True):
+        match node:
+            case ast.AnnAssign(target=ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self"), attr=name)):
+                shown = f"{name}: {_type(node.annotation)}"
+            case ast.Assign(targets=[ast.Attribute(value=ast.Name(id="self"), attr=name)]):
+                shown = name
+            case ast.Assign(targets=[ast.Name(id=name)]) if name.isupper():
+                shown = ast.unparse(node)
+            case _:
+                continue
+        match following:
+            case ast.Expr(value=ast.Constant(value=str(about))):
+                lines[name] = _line(shown, about)
+            case _:
+                lines[name] = _line(shown, "")
+    return lines
+
+
+def _entry(node: ast.stmt) -> str:
+    """Return the line of a method, property or function, with the type that it returns."""
+    assert isinstance(node, ast.FunctionDef)
+    assert node.returns
+    decorators = " ".join(map(ast.unparse, node.decorator_list))
+    returned = _type(node.returns)
+    if "contextmanager" in decorators:
+        returned = returned.replace("Iterator", "ContextManager", 1)
+    if "property" in decorators:
+        shown = f"{node.name}: {returned}"
     else:
-        return
-    if name[0] != "_":
-        yield f"- `{name}` {_one_line(about)}".rstrip()
+        shown = f"{node.name}({_parameters(node.args)}) -> {returned}".removesuffix(" -> None")
+    return _line(shown, ast.get_docstring(node) or "")
+
+
+def _type(annotation: ast.expr) -> str:
+    text = str(annotation.value) if isinstance(annotation, ast.Constant) else ast.unparse(annotation)
+    return text.replace("AbstractContextManager", "ContextManager")
+
+
+def _line(shown: str, about: str) -> str:
+    return f"- `{shown}` {_one_line(about)}".rstrip()
 
 
 def _parameters(arguments: ast.arguments) -> str:
-    """They are shown without their types, and without `self`."""
+    """Show the parameters without their types, and without `self`."""
     arguments.args = [each for each in arguments.args if each.arg not in ("self", "cls")]
     for each in ast.walk(arguments):
         if isinstance(each, ast.arg):

@@ -1,8 +1,8 @@
 """The table of earlier test ids, held against the tests that there are now."""
 
 import pytest
-from dra_conformance.plugin.suite import catalogue
 
+from dra_conformance.cli.isolated import catalogue
 from dra_conformance.config import records
 from dra_conformance.config.renames import current_id, renames
 

@@ -123,7 +123,7 @@ def _by_stage(options: Options) -> Iterator[str]:
         rows.append((name, f"{seconds:.1f}", f"{cpu_seconds:.1f}", f"{peak / _MB:.0f}"))
     yield from table(("Stage", "Seconds", "CPU seconds", "Peak, MB"), rows)
     ran = sum(test.state == "ran" for test in report.tests)
-    yield f"\n{ran} tests ran. The largest driver pod had {meter.driver_bytes / _MB:.0f} MB."
+    yield f"\n{ran} tests ran. The largest node agent had {meter.driver_bytes / _MB:.0f} MB."
     yield "CPU seconds by program: " + ", ".join(f"{name} {cpu}" for name, cpu in meter.by_program().most_common(9))
 
 

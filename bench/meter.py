@@ -35,7 +35,7 @@ class Sample:
 class Meter:
     samples: list[Sample] = field(default_factory=lambda: [Sample.now()])
     driver_bytes: int = 0
-    """The most that one driver pod's process had resident."""
+    """The most that one node agent's process had resident."""
     _cpu: dict[psutil.Process, tuple[str, float, float]] = field(default_factory=dict)
 
     @contextmanager

@@ -412,17 +412,17 @@ def test_claim_waits_for_the_translation_of_its_vendors_parameters(
     ns: Namespace, driver: Driver, objects: Objects
 ) -> None:
     """A claim whose parameters are in a vendor's object is allocated by those that were generated from that object."""
-    vendors = {"kind": "ConfigMap", "name": "wishes"}
+    vendors = {"kind": "ConfigMap", "name": "parameters"}
 
     def create(kind: str, name: str, **fields: object) -> None:
         objects.create({"apiVersion": "resource.k8s.io/v1alpha2", "kind": kind, "metadata": {"name": name}, **fields})
 
     def translate(source: Json, count: int) -> None:
         one = {"vendorParameters": {"request": "main"}, "namedResources": {"selector": "true"}}
-        wishes = [{"driverName": driver.name, "vendorParameters": {"config": []}, "requests": [one] * count}]
-        create("ResourceClaimParameters", f"for-{count}", generatedFrom=source, shareable=True, driverRequests=wishes)
+        requests = [{"driverName": driver.name, "vendorParameters": {"config": []}, "requests": [one] * count}]
+        create("ResourceClaimParameters", f"for-{count}", generatedFrom=source, shareable=True, driverRequests=requests)
 
-    translate(vendors | {"name": "other-wishes"}, 1)
+    translate(vendors | {"name": "other-parameters"}, 1)
     create("ResourceClaim", "claim", spec={"resourceClassName": driver.name, "parametersRef": vendors})
     (claim,) = ns.claims()
     pod = ns.create_pod("user", [claim])

@@ -1,4 +1,4 @@
-"""A driver pod is of use only once it can reach the API server."""
+"""A node agent is of use only once it can reach the API server."""
 
 from types import SimpleNamespace
 

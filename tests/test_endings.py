@@ -76,7 +76,7 @@ CLAIM = 'resourceclaims.resource.k8s.io "c" is forbidden: '
         (answer(422, "ValidatingAdmissionPolicy 'house' with binding 'house' denied request: no"), THEIRS),
         (answer(400, 'admission webhook "x" denied the request'), THEIRS),
         (answer(500, 'Internal error occurred: failed calling webhook "x": connection refused'), THEIRS),
-        (raising(HarnessError('the driver pod could not start: admission webhook "x" denied the request')), THEIRS),
+        (raising(HarnessError('the node agent could not start: admission webhook "x" denied the request')), THEIRS),
         (lambda: {"main": 1}["mian"], OURS),
         (lambda: [1][4], OURS),
         (lambda: {}.get("mian")["name"], OURS),

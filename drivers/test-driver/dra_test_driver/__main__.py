@@ -27,11 +27,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
     places = Places(arguments.kubelet_dir, arguments.cdi_dir)
     agent = Agent(arguments.run, places, Kube())
-    agent.sweep()
+    agent.remove_leftovers()
     server = control_server([agent, Inspector(places)], arguments.port)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     told_to_stop.wait()
-    agent.sweep()
+    agent.remove_leftovers()
     os._exit(0)  # Without waiting for gRPC's worker threads.
 
 

@@ -153,7 +153,7 @@ class Agent:
     def flood_pod_resources(self, count: int) -> list[str]:
         return self._pod_resources.flood(count)
 
-    def sweep(self) -> None:
+    def remove_leftovers(self) -> None:
         """Remove every file of this run from the node, also those of a predecessor that was killed."""
         for driver in list(self._plugins):
             self.remove(driver)

@@ -66,7 +66,7 @@ class Controller:
             self._put("podschedulingcontexts", context | {"status": {"resourceClaims": [*(answers | mine).values()]}})
 
     def _allocate(self, claim: Json, node: str, claims: dict[str, Json], reserve_for: Json | None) -> None:
-        claim_spec = self._wishes(claim)
+        claim_spec = self._spec_of(claim)
         free = iter(self._free(node, claims))
         devices = {
             "results": [
@@ -109,7 +109,7 @@ class Controller:
             claim.update(self._put("resourceclaims", claim, subresource=""))
 
     def _fits(self, waiting: list[Json], node: str, claims: dict[str, Json]) -> bool:
-        needed = sum(request.get("count", 1) for claim in waiting for request in self._wishes(claim)["requests"])
+        needed = sum(request.get("count", 1) for claim in waiting for request in self._spec_of(claim)["requests"])
         return needed <= len(self._free(node, claims))
 
     def _free(self, node: str, claims: dict[str, Json]) -> list[str]:
@@ -121,7 +121,7 @@ class Controller:
         spec = claim["spec"]
         return bool(spec.get("controller") == self.driver or spec.get("resourceClassName", "").endswith(self.driver))
 
-    def _wishes(self, claim: Json) -> Json:
+    def _spec_of(self, claim: Json) -> Json:
         return dict(claim["spec"].get("devices") or json.loads(claim["metadata"]["annotations"][PARAMETERS]))
 
     def _class_config(self, claim: Json) -> list[Json]:
@@ -130,7 +130,7 @@ class Controller:
             stored = self.kube.request("GET", f"{base}/resourceclasses/{claim['spec']['resourceClassName']}")
             return list(json.loads(stored["metadata"]["annotations"][PARAMETERS]).get("config", []))
         config = []
-        for request in self._wishes(claim)["requests"]:
+        for request in self._spec_of(claim)["requests"]:
             stored = self.kube.request("GET", f"{base}/deviceclasses/{request['deviceClassName']}")
             config += [{"requests": [request["name"]], **entry} for entry in stored["spec"].get("config", [])]
         return config

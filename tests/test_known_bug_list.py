@@ -79,6 +79,17 @@ def test_a_signature_excuses_only_its_own_kind_of_test():
     assert [bug.predicts(each) for each in (generated.text, str(CaseFailure("refusal", "by hand")))] == [False, False]
 
 
+@pytest.mark.parametrize(
+    ("claim", "excused"),
+    [("forced", True), ("forced-forced-x7k2p", True), ("forced-extended-resources-ntcgp", True), ("gentle", False)],
+)
+def test_early_unprepare_is_known_for_each_claim_of_a_force_deleted_pod(claim, excused):
+    """Kubernetes names a generated claim after its pod."""
+    failure = f"claim {claim} was unprepared while a container had its device open"
+
+    assert known_bugs()["force-deleted-pod-unprepared-early"].predicts(failure) == excused
+
+
 def test_each_bug_has_a_url_of_upstream():
     assert [
         name for name, bug in known_bugs().items() if not bug.url.startswith("https://github.com/kubernetes/")

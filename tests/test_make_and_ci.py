@@ -68,6 +68,18 @@ def test_ci_gives_each_lane_a_folder_of_its_own(tmp_path, artifacts):
     assert (ended.returncode, {report.parent.name for report in reports}) == (0, {"default", "upgrade", "classic"})
 
 
+@pytest.mark.parametrize("target", ["lint", "test", "e2e", "faults"])
+def test_ci_fails_if_any_of_its_jobs_does(tmp_path, target):
+    shutil.copytree(data_root() / ".ci", tmp_path / ".ci")
+    script(tmp_path / "bin/chromium", "")
+    script(tmp_path / "bin/make", f'test "$1" != {target} || {{ echo "the cause"; exit 2; }}')
+
+    ended = run(tmp_path / ".ci/run", PATH=f"{tmp_path}/bin:{os.environ['PATH']}")
+
+    assert ended.returncode != 0
+    assert "the cause" in ended.stdout
+
+
 def test_ci_runs_something_of_every_file_that_its_versions_can_run(catalogue):
     def files(runs):
         return {sample.file_of(test) for run in runs for tests in sample.required(*run, catalogue) for test in tests}
@@ -78,5 +90,5 @@ def test_ci_runs_something_of_every_file_that_its_versions_can_run(catalogue):
     assert files(sample.WHOLE) | sampled == runnable
     assert len(runnable) > 30
     for lane, version in sample.WHOLE:
-        assert f"lane {lane}" in (data_root() / ".ci/run").read_text()
+        assert f"LANE={lane}" in (data_root() / ".ci/run").read_text()
         assert str(load_lane(lane).file.kubernetes) == f"v{version}"

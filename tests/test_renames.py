@@ -3,8 +3,8 @@
 import pytest
 
 from dra_conformance.cli.isolated import catalogue
-from dra_conformance.config import records
 from dra_conformance.config.renames import current_id, renames
+from dra_conformance.report import records
 
 
 @pytest.fixture(scope="module")

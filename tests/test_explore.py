@@ -115,6 +115,18 @@ def test_eviction_of_a_later_pod_that_tolerates_the_taint_is_the_known_bug():
     assert bugs_of(failure(*LifecycleModel.of(steps[::2]).labels, rule="pods run")) == []
 
 
+@pytest.mark.parametrize(
+    ("text", "bugs"),
+    [("seen: Pending\nThe kubelet has started all of its containers.", ["prepare-appends-devices"]), ("Pending", [])],
+)
+def test_pod_that_came_with_another_is_the_known_bug_only_if_its_status_lags_behind(text, bugs):
+    assert bugs_of(failure("sharing", "hasty", rule="pods run", text=text)) == bugs
+
+
+def test_configuration_that_misses_a_result_of_the_wrong_alternative_is_the_known_bug():
+    assert bugs_of(failure("all as a later alternative", rule="configuration")) == ["all-fails-as-an-alternative"]
+
+
 @pytest.mark.parametrize(("held", "bugs"), [({"slots": "4"}, ["admin-access-needs-capacity"]), ({}, [])])
 def test_refused_admin_access_is_known_by_the_capacity_held_though_nothing_is_shareable_any_more(held, bugs):
     admin = ResourceClaim("admin", {"devices": {"requests": [{"name": "one", "exactly": {"adminAccess": True}}]}})

@@ -64,30 +64,26 @@ def everything(cluster):
     return kubectl(cluster, "get", kinds, "--output=name")
 
 
-def outcomes(folder):
-    return {test.id: test.outcome for test in load_report(Path(folder)).tests}
-
-
 def joined(folder):
     assert suite("gate", "--lanes=default", folder, "--artifacts=joined").returncode == 0
-    return outcomes("joined")
+    return "joined"
 
 
-def test_one_job_gives_the_outcomes_of_a_kubeconfig(through_kubeconfig, run_job):
+def test_one_job_gives_the_outcomes_of_a_kubeconfig(through_kubeconfig, run_job, outcomes):
     assert run_job(ITS_FOLDER).returncode == 0
 
     assert load_report(through_kubeconfig).verdict == "pass"
     assert outcomes("fetched") == outcomes(through_kubeconfig)
 
 
-def test_three_shards_give_them_too(through_kubeconfig, run_job):
+def test_three_shards_give_them_too(through_kubeconfig, run_job, outcomes):
     assert run_job(ITS_FOLDER, "--shards=3").returncode == 0
 
-    assert joined("fetched") == outcomes(through_kubeconfig)
+    assert outcomes(joined("fetched")) == outcomes(through_kubeconfig)
     assert suite("gate", "--lanes=default", "fetched/shard-1", "fetched/shard-3").returncode == 1
 
 
-def test_a_small_job_runs_in_shards_that_take_turns(run_job):
+def test_a_small_job_runs_in_shards_that_take_turns(run_job, outcomes):
     """This is the one that CI has time for. Two of its tests share the cluster, and three are serial."""
     chosen = "test_device_of_a_named_claim or test_containers_of_a_pod_share or test_pod_is_woken_when_its_"
 
@@ -97,10 +93,10 @@ def test_a_small_job_runs_in_shards_that_take_turns(run_job):
     assert len(ran) == 5
 
 
-def test_a_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job):
+def test_a_job_has_each_right_that_it_needs_and_uses_them(cluster, run_job, outcomes):
     assert run_job(ITS_FOLDER, "--shards=2").returncode == 0
 
-    assert "passed" in joined("fetched").values()
+    assert "passed" in outcomes(joined("fetched")).values()
     requests = map(json.loads, cluster.nodes.read(cluster.nodes.control_plane, AUDIT_LOG).splitlines())
     used = {
         "/".join(filter(None, map(each["objectRef"].get, ("resource", "subresource"))))

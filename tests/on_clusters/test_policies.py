@@ -92,7 +92,7 @@ def suite(cluster):
 
 
 @pytest.fixture(scope="module")
-def plain_outcomes(suite):
+def plain_outcomes(suite, outcomes):
     @cache
     def of(tests):
         assert suite("run", *tests)[0] == 0
@@ -100,10 +100,6 @@ def plain_outcomes(suite):
         return outcomes()
 
     return of
-
-
-def outcomes():
-    return {test.id: test.outcome for test in load_report(Path("out")).tests}
 
 
 def all_that_was_written():
@@ -124,7 +120,7 @@ POLICIES = {
 
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("tests", [SOME, ()], ids=["some", "whole"])
-def test_a_policy_that_can_be_met_changes_no_outcome(cluster, suite, plain_outcomes, tests, policy):
+def test_a_policy_that_can_be_met_changes_no_outcome(cluster, suite, plain_outcomes, tests, policy, outcomes):
     expected, (in_force, options) = plain_outcomes(tests), POLICIES[policy]
 
     with in_force(cluster):
@@ -154,7 +150,7 @@ def test_any_other_ends_the_run_early_and_is_named(cluster, suite, resource, unl
     assert [word for word in ("'house-rule'", "not in this house", advice) if word not in printed] == []
 
 
-def test_a_kind_that_is_refused_stops_only_a_run_that_makes_it(cluster, suite):
+def test_a_kind_that_is_refused_stops_only_a_run_that_makes_it(cluster, suite, outcomes):
     with cluster.refusing("resourcequotas", "false"):
         status, _ = suite("run", "-m", "not creates(kind='ResourceQuota')", "-k", "quota or named_claim_reaches")
         doctors_status, printed = suite("doctor")
@@ -163,7 +159,7 @@ def test_a_kind_that_is_refused_stops_only_a_run_that_makes_it(cluster, suite):
     assert (doctors_status, "FAIL  admission" in printed, "'house-rule'" in printed) == (1, True, True)
 
 
-def test_a_sidecar_that_ends_badly_is_the_clusters_doing(cluster, suite):
+def test_a_sidecar_that_ends_badly_is_the_clusters_doing(cluster, suite, outcomes):
     with cluster.injecting(POLITE.replace("sys.exit()", "sys.exit(9)")):
         status, printed = suite("run", FINISHES)
 
@@ -203,7 +199,7 @@ def test_nodes_that_tenants_have_filled_are_named(cluster, suite):
     assert (status, "Insufficient cpu" in printed, TENANT in all_that_was_written()) == (3, True, False)
 
 
-def test_a_tainted_node_is_named_and_what_needs_it_is_not_passed_over(cluster, suite):
+def test_a_tainted_node_is_named_and_what_needs_it_is_not_passed_over(cluster, suite, outcomes):
     path = f"/api/v1/nodes/{cluster.nodes[1]}"
     cluster.api.patch(path, {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})
     try:
@@ -215,7 +211,7 @@ def test_a_tainted_node_is_named_and_what_needs_it_is_not_passed_over(cluster, s
     assert f"Nodes left out: {cluster.nodes[1]} (tainted gpu:NoSchedule)" in printed
 
 
-def test_a_gate_that_is_off_must_be_declared_and_is_in_the_verdict(suite):
+def test_a_gate_that_is_off_must_be_declared_and_is_in_the_verdict(suite, outcomes):
     its_tests = "e2e/test_prioritized_list.py"
     status, printed = suite("run", ONE_TEST, declared=())
     assert (status, f"--gate-off {GATE_OFF}" in printed) == (1, True)
@@ -241,7 +237,7 @@ def test_whole_the_listed_rights_suffice_for_what_disturbs(suite):
     assert (status, load_report(Path("out")).verdict) == (0, "pass")
 
 
-def test_a_driver_is_tested_where_tenants_have_left_it_devices(cluster, suite):
+def test_a_driver_is_tested_where_tenants_have_left_it_devices(cluster, suite, outcomes):
     manifests = (example().parent / "deploy.yaml").read_text().replace(", --features", "")
     bodies = yaml.safe_load_all(manifests.replace("localhost/dra-conformance-driver:kind", image_name()))
     request = {"name": "all", "exactly": {"deviceClassName": "standalone.dra.test"}}

@@ -14,6 +14,7 @@ from dra_conformance.explore.allocation.features import AllocationProblem
 from dra_conformance.explore.allocation.generator import allocation_cases
 from dra_conformance.explore.fuzzer import Fuzzer, shrink
 from dra_conformance.explore.lifecycle.generator import LifecycleModel, lifecycle_cases
+from dra_conformance.explore.lifecycle.scenario import failed_containers
 from dra_conformance.explore.scenario import V1, CaseStep
 from dra_conformance.explore.triage import Cause, Counterexample, Triage, known_causes
 from dra_conformance.kube.builders.objects import DeviceSpec, Pool
@@ -121,6 +122,17 @@ def test_eviction_of_a_later_pod_that_tolerates_the_taint_is_the_known_bug():
 )
 def test_pod_that_came_with_another_is_the_known_bug_only_if_its_status_lags_behind(text, bugs):
     assert bugs_of(failure("sharing", "hasty", rule="pods run", text=text)) == bugs
+
+
+@pytest.mark.parametrize(
+    ("reason", "kubelet_restarted", "failed"),
+    [("StartError", True, []), ("StartError", False, ["main"]), ("Error", True, ["main"]), (None, False, [])],
+)
+def test_container_may_be_restarted_only_if_the_kubelet_broke_off_its_start(reason, kubelet_restarted, failed):
+    last_state = {"terminated": {"reason": reason}} if reason else {}
+    status = {"containerStatuses": [{"name": "main", "lastState": last_state}]}
+
+    assert list(failed_containers(status, kubelet_restarted=kubelet_restarted)) == failed
 
 
 def test_configuration_that_misses_a_result_of_the_wrong_alternative_is_the_known_bug():

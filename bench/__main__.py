@@ -22,9 +22,9 @@ from dra_conformance.cluster.provider import Addon, Stopwatch
 from dra_conformance.config.lanes import load_lane
 from dra_conformance.config.options import BUILD, UPGRADE, Options, add_options
 from dra_conformance.config.plan import plan
+from dra_conformance.config.upstream import comparison
 from dra_conformance.plugin.invocation import Invocation
 from dra_conformance.report.artifacts import Artifacts
-from dra_conformance.report.formats.coverage import OF_THE_E2E_SUITE
 from dra_conformance.report.formats.markdown import table
 from dra_conformance.report.model import EXIT_STATUS, ClusterRecord
 
@@ -41,8 +41,9 @@ def lane(options: Options) -> Iterator[str]:
 
 
 def upstream(options: Options) -> Iterator[str]:
-    """The behaviours of upstream's default specs, on three nodes"""
-    tests = [test for test in isolated.catalogue() if set(test.upstream) & set(OF_THE_E2E_SUITE)]
+    """Our counterparts of upstream's test/e2e/dra, on three nodes"""
+    theirs = {each.name for each in comparison().files["test/e2e/dra/dra.go"] if not each.device_plugin}
+    tests = [test for test in isolated.catalogue() if theirs.intersection(test.upstream)]
     three_nodes = load_lane(_THREE_NODES)
     (cluster,) = three_nodes.file.clusters
     paths = [str(data_root() / test.id) for test in tests if test.belongs_on(cluster, three_nodes)]

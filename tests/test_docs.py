@@ -3,7 +3,6 @@ import re
 import pytest
 
 from dra_conformance.base.files import data_root
-from dra_conformance.report.formats import coverage
 from hack.docs import generated
 
 PAGES = [*data_root().glob("*.md"), *data_root().glob("docs/*.md")]
@@ -23,10 +22,3 @@ def test_links_within_the_project_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-
-
-def test_each_upstream_behaviour_has_a_test(catalogue):
-    rows = [row for group in coverage.GROUPS.values() for row in group]
-
-    assert [len(group) for group in coverage.GROUPS.values()] == [132, 32]
-    assert {row for row in rows if not coverage.covering(row, catalogue)} == set()

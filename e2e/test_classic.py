@@ -38,6 +38,7 @@ def selecting(node: str) -> Callable[[Json], bool]:
 
 @either_kind_of_claim
 @pytest.mark.parametrize("reserves", [True, False], ids=["driver-reserves", "controller-manager-reserves"])
+@pytest.mark.statements("classic-prescheduled-pod-gets-an-allocation", "classic-claim-is-left-to-its-controller")
 def test_delayed_claim_is_allocated_for_the_pods_node(
     ns: Namespace, drivers: Drivers, cluster: Cluster, generated: bool, reserves: bool
 ) -> None:
@@ -67,6 +68,7 @@ def test_delayed_claim_is_allocated_for_the_pods_node(
 @either_kind_of_claim
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U180")
+@pytest.mark.statements("classic-immediate-claim-needs-no-pod")
 def test_immediate_claim_needs_no_scheduling_context(ns: Namespace, driver: Driver, generated: bool) -> None:
     """An immediate claim is allocated with no regard to the pod. It is then reserved, and the pod runs."""
     create = ns.create_template if generated else ns.create_claim
@@ -84,6 +86,7 @@ def test_immediate_claim_needs_no_scheduling_context(ns: Namespace, driver: Driv
 
 
 @pytest.mark.nodes(2)
+@pytest.mark.statements("classic-prescheduled-pod-gets-an-allocation")
 def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(
     ns: Namespace, drivers: Drivers, cluster: Cluster
 ) -> None:
@@ -110,6 +113,7 @@ def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U177")
+@pytest.mark.statements("classic-only-shareable-claims-are-shared")
 def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod is refused while another has its unshareable claim, and runs when that one has gone."""
     claim = ns.create_claim(driver.device_class)
@@ -127,6 +131,7 @@ def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns:
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U181")
+@pytest.mark.statements("classic-only-shareable-claims-are-shared", "classic-scheduler-reserves-the-claim")
 def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns: Namespace, driver: Driver, words: Wording) -> None:
     """The second pod of an unshareable claim is not scheduled while the first runs, and runs when that has gone."""
     claim = ns.create_claim(driver.device_class)
@@ -144,6 +149,11 @@ def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns: Namespace, driver:
 
 @pytest.mark.versions(until="1.30")
 @pytest.mark.upstream("U182")
+@pytest.mark.statements(
+    "classic-immediate-claim-needs-no-pod",
+    "classic-scheduler-reserves-the-claim",
+    "classic-allocation-limits-the-nodes",
+)
 def test_five_pods_bind_at_once_to_an_immediate_claim(ns: Namespace, driver: Driver) -> None:
     """A claim in the Immediate mode is allocated before there is any pod, and is then reserved for five at once."""
     claim = ns.create_claim(driver.device_class, immediate=True)
@@ -156,6 +166,7 @@ def test_five_pods_bind_at_once_to_an_immediate_claim(ns: Namespace, driver: Dri
 
 
 @pytest.mark.known_bug("finished-pod-allocated-again")
+@pytest.mark.statements("classic-unused-claim-is-handed-back", "classic-allocation-waits-for-a-pod")
 def test_claim_of_a_finished_pod_stays_deallocated(ns: Namespace, driver: Driver) -> None:
     """When the only pod of a claim has finished, the claim is deallocated, and is not allocated for that pod again."""
     claim = ns.create_claim(driver.device_class)
@@ -169,6 +180,12 @@ def test_claim_of_a_finished_pod_stays_deallocated(ns: Namespace, driver: Driver
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U185")
+@pytest.mark.statements(
+    "classic-scheduler-offers-nodes",
+    "classic-scheduler-avoids-unsuitable-nodes",
+    "classic-scheduler-asks-for-deallocation",
+    "classic-claim-is-left-to-its-controller",
+)
 def test_pod_moves_when_its_second_driver_loses_the_race(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """If a pod's second claim no longer fits the chosen node, its first is deallocated, and both go to another."""
     nodes = cluster.nodes[:2]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -30,7 +31,7 @@ def compared(monkeypatch):
 
 
 def listed(*words, folder):
-    command = [sys.executable, "-m", "dra_conformance", "list", "--json", *words]
+    command = [Path(sys.executable).with_name("dra-conformance"), "list", "--json", *words]
     return json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=120).stdout)
 
 

@@ -15,6 +15,7 @@ NO_CDI = "the driver replies with no CDI id"
 
 
 @contract(sources.PREPARING, "For a claim that is already prepared, succeed and return the same devices.")
+@pytest.mark.statements("driver-prepare-is-idempotent")
 def test_prepare_is_idempotent(plugin: PluginClient) -> None:
     """A second prepare of a claim succeeds, with the same devices and CDI ids."""
     claim = plugin.claim()
@@ -24,6 +25,7 @@ def test_prepare_is_idempotent(plugin: PluginClient) -> None:
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that is no longer prepared.")
+@pytest.mark.statements("driver-unprepare-is-idempotent")
 def test_unprepare_is_idempotent(plugin: PluginClient) -> None:
     """A second unprepare of a claim succeeds."""
     claim = plugin.claim()
@@ -34,6 +36,7 @@ def test_unprepare_is_idempotent(plugin: PluginClient) -> None:
 
 
 @contract(sources.GRPC_API, "Put an entry for each claim of the request into the reply, under its UID, even if empty.")
+@pytest.mark.statements("driver-answers-prepare-for-each-claim", "driver-answers-unprepare-for-each-claim")
 def test_every_claim_of_a_batch_is_answered(plugin: PluginClient) -> None:
     """The reply to a prepare or an unprepare has an entry for each claim that was named, and for no other."""
     claims = plugin.claims(most=2)
@@ -46,6 +49,7 @@ def test_every_claim_of_a_batch_is_answered(plugin: PluginClient) -> None:
 
 @pytest.mark.recommended
 @contract(sources.GRPC_API, "Report a claim's failure in its own entry of the reply, not as an error of the call.")
+@pytest.mark.statements("driver-fails-claims-one-by-one", "driver-reports-what-it-cannot-prepare")
 def test_one_bad_claim_does_not_sink_the_others(plugin: PluginClient) -> None:
     """In a batch with a claim that does not exist, that one is refused and a good one is prepared."""
     good = plugin.claim()
@@ -63,6 +67,7 @@ def test_one_bad_claim_does_not_sink_the_others(plugin: PluginClient) -> None:
 
 
 @contract(sources.PLUGIN_DOCS, "Succeed for a claim that you have no record of. The kubelet retries until you do.")
+@pytest.mark.statements("driver-unprepare-is-idempotent")
 def test_unprepare_of_an_unknown_claim_succeeds(plugin: PluginClient) -> None:
     """Unprepare succeeds for a claim that the driver has never seen."""
     unknown = plugin.unknown()
@@ -71,6 +76,7 @@ def test_unprepare_of_an_unknown_claim_succeeds(plugin: PluginClient) -> None:
 
 
 @contract(sources.PLUGIN_DOCS, "Record at prepare all that unprepare needs. Do not read the claim to unprepare it.")
+@pytest.mark.statements("driver-unprepares-a-claim-that-is-gone")
 def test_unprepare_of_a_deleted_claim_succeeds(plugin: PluginClient) -> None:
     """Unprepare succeeds for a prepared claim whose object is gone, as it is after a pod was force-deleted."""
     claim = plugin.claim()
@@ -83,6 +89,7 @@ def test_unprepare_of_a_deleted_claim_succeeds(plugin: PluginClient) -> None:
 
 @pytest.mark.recommended
 @contract(sources.PREPARING, "Compare the UID of the claim that you read with the UID in the request.")
+@pytest.mark.statements("driver-reads-the-claim-that-was-named")
 def test_claim_with_the_wrong_uid_is_refused(plugin: PluginClient) -> None:
     """A request with a claim's name but another UID, as for a predecessor of that name, is refused."""
     claim = plugin.claim()
@@ -93,6 +100,7 @@ def test_claim_with_the_wrong_uid_is_refused(plugin: PluginClient) -> None:
 
 
 @contract(sources.DEVICES, "Look each allocated device up in your inventory, and fail the claim if one is not there.")
+@pytest.mark.statements("driver-checks-that-devices-still-exist", "driver-reports-what-it-cannot-prepare")
 def test_device_that_the_driver_does_not_have_is_refused(plugin: PluginClient) -> None:
     """A claim that was allocated a device which is not there, as happens when one has just vanished, is refused."""
     good = plugin.claim()
@@ -103,6 +111,7 @@ def test_device_that_the_driver_does_not_have_is_refused(plugin: PluginClient) -
 
 
 @contract(sources.GRPC_API, "Copy the pool, device and request of each result from the claim's allocation.")
+@pytest.mark.statements("driver-names-the-prepared-devices")
 def test_reply_matches_the_allocation(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each device in the reply is one that was allocated, by pool and name, and is for the request that got it."""
     claim = plugin.claim()
@@ -115,6 +124,7 @@ def test_reply_matches_the_allocation(vendor: DriverUnderTest, plugin: PluginCli
 
 
 @contract(sources.GRPC_API, "Go through all the results of the allocation, and give each device its own request.")
+@pytest.mark.statements("driver-names-the-prepared-devices", "driver-writes-cdi-specs")
 def test_several_devices_and_requests_are_all_prepared(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """For a claim with two requests, one of them for two devices if there are enough, each device is in the reply."""
     counts = (2, 1) if len(vendor.devices()) > 2 else (1,)
@@ -130,6 +140,7 @@ def test_several_devices_and_requests_are_all_prepared(vendor: DriverUnderTest, 
 
 
 @contract(sources.RESULTS, "Pass over each result and each opaque configuration whose `driver` is not your name.")
+@pytest.mark.statements("driver-prepares-only-its-own-devices", "driver-passes-over-others-parameters")
 def test_another_drivers_part_of_a_claim_is_ignored(
     vendor: DriverUnderTest, plugin: PluginClient, drivers: Drivers
 ) -> None:
@@ -146,6 +157,7 @@ def test_another_drivers_part_of_a_claim_is_ignored(
 
 @pytest.mark.hazardous
 @contract(sources.OPAQUE, "Treat parameters as any user's input: decode them with care, and return an error.")
+@pytest.mark.statements("driver-validates-its-parameters", "driver-unprepare-is-idempotent")
 def test_invalid_parameters_do_no_harm(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A claim with nonsense for parameters gets an answer and can be unprepared, and a good one then works."""
     claim = plugin.claim_if_admitted("nonsense", [Config(vendor.name, NONSENSE)])
@@ -163,6 +175,7 @@ def test_invalid_parameters_do_no_harm(vendor: DriverUnderTest, plugin: PluginCl
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.OPAQUE, "Validate the parameters, and fail the claim if they are not what you know.")
+@pytest.mark.statements("driver-validates-its-parameters")
 def test_invalid_parameters_are_refused(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A driver that takes parameters refuses a claim whose parameters are nonsense."""
     vendor.needs(vendor.parameters(), "no claim.parameters were given, so the driver may take none")
@@ -172,6 +185,7 @@ def test_invalid_parameters_are_refused(vendor: DriverUnderTest, plugin: PluginC
 
 
 @contract(sources.PREPARING, "Return ids of the form vendor.example/class=name. Vendor and class begin with a letter.")
+@pytest.mark.statements("driver-returns-qualified-cdi-ids")
 def test_cdi_ids_are_well_formed(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each CDI id in the reply is fully qualified."""
     claim = plugin.claim()
@@ -183,6 +197,7 @@ def test_cdi_ids_are_well_formed(vendor: DriverUnderTest, plugin: PluginClient) 
 
 
 @contract(sources.PREPARING, "Before you reply, write a CDI file that defines each id, and only one that does.")
+@pytest.mark.statements("driver-writes-cdi-specs")
 def test_cdi_ids_resolve(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """When prepare returns, each CDI id in the reply is defined by a file that the runtime reads."""
     claim = plugin.claim()
@@ -194,6 +209,7 @@ def test_cdi_ids_resolve(vendor: DriverUnderTest, plugin: PluginClient) -> None:
 
 
 @contract(sources.PLUGIN_DOCS, "Serialize the calls for a claim. Pods that share it can cause several at once.")
+@pytest.mark.statements("driver-prepare-is-idempotent")
 def test_concurrent_calls_are_safe(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Calls for one claim at the same moment may be refused, but those that succeed agree, and do no damage."""
     claim = plugin.claim()
@@ -212,6 +228,7 @@ def test_concurrent_calls_are_safe(vendor: DriverUnderTest, plugin: PluginClient
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.PREPARING, "Check every device before you set one up, or undo the work before you return an error.")
+@pytest.mark.statements("driver-checks-that-devices-still-exist")
 def test_failed_prepare_leaves_nothing(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """A prepare that fails on its second device leaves nothing in CDI, and does not keep the first from others."""
     model = plugin.claim("model")

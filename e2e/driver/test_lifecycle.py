@@ -14,6 +14,7 @@ TURNS = 4
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.PREPARING, "Mend any error of prepare, and return CDI ids that give the container its device.")
+@pytest.mark.statements("driver-writes-cdi-specs", "driver-publishes-its-devices", "driver-speaks-the-kubelets-version")
 def test_device_reaches_the_container(workload: DriverWorkload) -> None:
     """A pod with a claim of the driver's class runs, and its device works. The same check fails without a claim."""
     claim = workload.claim()
@@ -28,6 +29,7 @@ def test_device_reaches_the_container(workload: DriverWorkload) -> None:
 @pytest.mark.recommended
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.SHARING, "Let several containers use one prepared claim, or set claim.shareable to false.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_two_pods_share_a_claim(workload: DriverWorkload) -> None:
     """The device works in two pods that share its claim, and still in one when the other has gone."""
     claim = workload.claim()
@@ -45,6 +47,7 @@ def test_two_pods_share_a_claim(workload: DriverWorkload) -> None:
 @contract(
     sources.MANAGING, "Keep a device and its CDI definition until unprepare. A new container gets no new prepare."
 )
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_device_works_after_its_container_restarts(workload: DriverWorkload) -> None:
     """A container that is killed and started again in the same pod has its device."""
     pod = workload.run("user", workload.claim(), fields={"restartPolicy": "Always"})
@@ -56,6 +59,7 @@ def test_device_works_after_its_container_restarts(workload: DriverWorkload) -> 
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Make NodeUnprepareResources succeed. Until it does, the pod and its claim stay.")
+@pytest.mark.statements("driver-answers-unprepare-for-each-claim")
 def test_device_is_released_with_its_pod(workload: DriverWorkload) -> None:
     """A deleted pod goes away, which the kubelet allows only after unprepare, and its claim is deallocated."""
     claim = workload.claim()
@@ -68,6 +72,7 @@ def test_device_is_released_with_its_pod(workload: DriverWorkload) -> None:
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.MANAGING, "Have NodeUnprepareResources undo all that prepare did, in your own records too.")
+@pytest.mark.statements("driver-unprepare-undoes-prepare")
 def test_device_is_reused_many_times(workload: DriverWorkload) -> None:
     """Pod after pod, each with a new claim, gets a device that works."""
     for turn in range(TURNS):
@@ -84,6 +89,7 @@ def test_device_is_reused_many_times(workload: DriverWorkload) -> None:
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @contract(sources.PLUGIN_DOCS, "Remove a claim's CDI devices in NodeUnprepareResources.")
+@pytest.mark.statements("driver-unprepare-undoes-prepare")
 def test_no_cdi_file_outlives_its_claim(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """The CDI devices that were defined for a claim are gone once its pod is, whichever file they were in."""
     before = vendor.cdi()

@@ -14,6 +14,7 @@ gates = pytest.mark.gates
 
 @gates(DRAConsumableCapacity=True)
 @contract(sources.CAPACITY, "Keep your records and CDI devices by claim and share id, and not by device alone.")
+@pytest.mark.statements("driver-prepares-each-share", "driver-keeps-a-device-until-unprepare")
 def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Two claims with shares of one device are both prepared, and one keeps its CDI devices when the other goes."""
     request = vendor.request(
@@ -35,6 +36,7 @@ def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: Plu
 
 @gates(DRAPartitionableDevices=True)
 @contract(sources.PARTITIONS, "Let a device consume only counters that its pool has, and no more than there is.")
+@pytest.mark.statements("driver-consumes-only-counters-that-exist")
 def test_partitions_fit_their_counters(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Each partition fits into the counters that it draws on, so that it can be allocated, and one is prepared."""
     partition = vendor.device_with("consumesCounters", "no device consumes counters")
@@ -59,6 +61,7 @@ def test_partitions_fit_their_counters(vendor: DriverUnderTest, plugin: PluginCl
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.TAINTS, "Keep taints in your own inventory, and not only in the slices, which the kubelet deletes.")
+@pytest.mark.statements("driver-restores-its-slices")
 def test_taints_are_published_again(vendor: DriverUnderTest) -> None:
     """When its slices are deleted, the driver's devices come back with the taints that they had."""
 
@@ -78,6 +81,7 @@ def test_taints_are_published_again(vendor: DriverUnderTest) -> None:
 
 @gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
 @contract(sources.BINDING, "Watch the claims, and set each binding condition in the device's status once it is ready.")
+@pytest.mark.statements("driver-sets-its-binding-conditions")
 def test_binding_conditions_come_true(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """An allocated device that has binding conditions gets them all, so that its pod is bound, and is prepared."""
     request = vendor.request(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
@@ -96,6 +100,7 @@ def test_binding_conditions_come_true(vendor: DriverUnderTest, plugin: PluginCli
 @gates(ResourceHealthStatus=True)
 @pytest.mark.recommended
 @contract(sources.HEALTH, "List all your devices in each report, under the pool and device names of your slices.")
+@pytest.mark.statements("driver-reports-health-of-published-devices")
 def test_health_names_the_allocated_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """The health stream reports on a prepared device by the names in its allocation, which the kubelet looks for."""
     claim = plugin.claim()
@@ -108,10 +113,26 @@ def test_health_names_the_allocated_device(vendor: DriverUnderTest, plugin: Plug
         pytest.fail(f"no report has {device.pool}/{device.name}; the last has {', '.join(sorted(named))}")
 
 
+@gates(ResourceHealthStatus=True)
+@pytest.mark.recommended
+@contract(sources.HEALTH, "List all your devices in each report. One that is left out turns Unknown after a while.")
+@pytest.mark.statements("driver-reports-health-of-all-devices")
+def test_health_report_has_every_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
+    """A report of health has each device that the driver publishes for the node, whether it is in use or not."""
+    pools = {each["spec"]["pool"]["name"] for each in vendor.local_slices()}
+    devices = vendor.needs([each for each in vendor.devices() if each.pool in pools], "no slice is tied to a node")
+
+    entries = vendor.needs(plugin.health(min(devices)), "the driver reports no health")
+
+    named = {f"{each['device']['pool']}/{each['device']['name']}" for each in entries}
+    assert_none({f"{each.pool}/{each.name}" for each in devices} - named, "a report leaves out these devices")
+
+
 @gates(DRAResourceClaimDeviceStatus=True)
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.STATUS, "Change only your own entries of status.devices, as server-side apply does.")
 @pytest.mark.creates(kind="ConfigMap")
+@pytest.mark.statements("driver-reports-status-of-its-own-devices")
 def test_status_of_another_drivers_device_is_kept(
     vendor: DriverUnderTest, workload: DriverWorkload, drivers: Drivers, ns: Namespace
 ) -> None:
@@ -136,6 +157,7 @@ def test_status_of_another_drivers_device_is_kept(
 @gates(DRAAdminAccess=True)
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.ADMIN_ACCESS, "For a result with adminAccess, neither set the device up anew nor tear it down.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_admin_access_leaves_the_user_alone(
     vendor: DriverUnderTest, workload: DriverWorkload, plugin: PluginClient, ns: Namespace
 ) -> None:
@@ -161,6 +183,7 @@ def test_admin_access_leaves_the_user_alone(
 @contract(
     sources.EXTENDED_RESOURCES, "Assume nothing of a claim's name or its requests' names. The scheduler makes them."
 )
+@pytest.mark.statements("driver-names-the-prepared-devices", "driver-writes-cdi-specs")
 def test_extended_resource_gives_a_device(
     vendor: DriverUnderTest, workload: DriverWorkload, plugin: PluginClient, ns: Namespace
 ) -> None:

@@ -16,6 +16,7 @@ WATCH_THE_SLICES = "Watch your ResourceSlices, and create again any that is dele
 
 
 @contract(sources.REGISTRATION, "Have GetInfo give the type DRAPlugin, and only versions that the endpoint serves.")
+@pytest.mark.statements("driver-registers-its-plugin", "driver-serves-the-versions-it-names")
 def test_it_serves_every_version_that_it_announces(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """The driver registers as a DRA plugin, and its endpoint serves each version of the service that it announces."""
     assert vendor.introduction["type"] == "DRAPlugin"
@@ -26,7 +27,17 @@ def test_it_serves_every_version_that_it_announces(vendor: DriverUnderTest, plug
         assert not answer.error.startswith(NOT_SERVED), f"{service} is announced: {answer.error}"
 
 
+@pytest.mark.recommended
+@pytest.mark.versions(since="1.34", until="1.36")
+@contract(sources.REGISTRATION, "Serve both, which are the same. Older kubelets lack v1, and v1beta1 will be removed.")
+@pytest.mark.statements("driver-serves-v1-and-v1beta1")
+def test_it_announces_v1_and_v1beta1(plugin: PluginClient) -> None:
+    """The driver offers the kubelet both v1 and v1beta1 of the service."""
+    assert_none({"v1", "v1beta1"} - set(plugin.services()), "the driver does not announce these versions")
+
+
 @contract(sources.SLICE_API, "Set pool.resourceSliceCount in every slice to the number of slices of that generation.")
+@pytest.mark.statements("driver-completes-its-pools")
 def test_pools_are_complete(vendor: DriverUnderTest) -> None:
     """Each pool has as many slices of its newest generation as each of them says."""
 
@@ -38,6 +49,7 @@ def test_pools_are_complete(vendor: DriverUnderTest) -> None:
 
 
 @contract(sources.DEVICES, "Give each device a name that is unique across all the slices of its pool.")
+@pytest.mark.statements("driver-names-each-device-once")
 def test_device_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> None:
     """No two devices of a pool have the same name, in one slice or in several."""
     names = Counter(
@@ -53,6 +65,7 @@ def test_device_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> None:
 
 @pytest.mark.hazardous
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
+@pytest.mark.statements("driver-restores-its-slices")
 def test_deleted_slices_come_back(vendor: DriverUnderTest) -> None:
     """When its slices are deleted, the driver publishes the same devices again."""
     devices = vendor.devices()
@@ -78,6 +91,7 @@ def test_device_names_are_the_same_after_a_restart(vendor: DriverUnderTest) -> N
 
 
 @contract(sources.PUBLISHING, "Set spec.nodeName to the name of the Node, from the downward API, not to a host name.")
+@pytest.mark.statements("driver-names-the-providing-node")
 def test_slices_name_the_nodes_on_which_the_driver_runs(vendor: DriverUnderTest) -> None:
     """A slice that is tied to a node names one on which the driver has a pod, so that its devices can be prepared."""
     named = {each["spec"]["nodeName"] for each in vendor.slices() if "nodeName" in each["spec"]}
@@ -88,6 +102,7 @@ def test_slices_name_the_nodes_on_which_the_driver_runs(vendor: DriverUnderTest)
 
 @pytest.mark.recommended
 @contract(sources.PUBLISHING, "Give each slice an owner reference to its Node, so that it goes when the node does.")
+@pytest.mark.statements("driver-lets-the-node-own-its-slices")
 def test_slices_are_owned_by_their_node(vendor: DriverUnderTest, cluster: Cluster) -> None:
     """A slice that is tied to a node is owned by that Node."""
     node = cluster.api.get(f"/api/v1/nodes/{vendor.node}")["metadata"]["uid"]
@@ -105,6 +120,7 @@ def test_slices_are_owned_by_their_node(vendor: DriverUnderTest, cluster: Cluste
 
 @pytest.mark.disruptive
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
+@pytest.mark.statements("driver-publishes-again-after-a-kubelet-restart")
 def test_slices_come_back_after_a_kubelet_restart(
     vendor: DriverUnderTest, workload: DriverWorkload, cluster: Cluster
 ) -> None:

@@ -33,12 +33,14 @@ def assert_unharmed_by(disturb: Callable[[], object], workload: DriverWorkload) 
 
 
 @contract(sources.PLUGIN_DOCS, "At start, leave prepared devices as they are, and be ready to unprepare them.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_pods_survive_the_driver_being_killed(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After SIGKILL and a new start, a running pod's device works, the pod can be deleted, and a new one runs."""
     assert_unharmed_by(vendor.kill, workload)
 
 
 @contract(sources.PLUGIN_DOCS, "On SIGTERM, stop serving but unprepare nothing. The next instance takes over.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_pods_survive_a_rolling_update(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After a rolling update, a running pod's device works, the pod can be deleted, and a new one runs."""
     assert_unharmed_by(vendor.roll, workload)
@@ -46,6 +48,7 @@ def test_pods_survive_a_rolling_update(vendor: DriverUnderTest, workload: Driver
 
 @pytest.mark.disruptive
 @contract(sources.PLUGIN_DOCS, "Read the checkpoint of your previous release, and keep its device names and CDI ids.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_pods_survive_an_upgrade(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
     """After an upgrade from the previous image, a running pod's device works, the pod can go, and a new one runs."""
     with previous_release(vendor) as upgrade:
@@ -54,6 +57,7 @@ def test_pods_survive_an_upgrade(vendor: DriverUnderTest, workload: DriverWorklo
 
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Keep a checkpoint, or name files after the claim's UID and remove them without one.")
+@pytest.mark.statements("driver-unprepare-undoes-prepare")
 def test_new_instance_undoes_what_the_old_one_prepared(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Unprepare removes a claim's CDI devices though another process wrote them."""
     claim = plugin.claim()
@@ -67,6 +71,7 @@ def test_new_instance_undoes_what_the_old_one_prepared(vendor: DriverUnderTest, 
 
 
 @contract(sources.PREPARING, "Write your checkpoint atomically, and finish or redo a prepare that was cut short.")
+@pytest.mark.statements("driver-prepare-is-idempotent")
 def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """After SIGKILL in the middle of a prepare, the same claim can be prepared, and then unprepared."""
     claim = plugin.claim()
@@ -81,6 +86,7 @@ def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plu
 @pytest.mark.disruptive
 @pytest.mark.nodes(2)
 @contract(sources.REBOOT, "On every prepare, write the claim's CDI files again, even if your checkpoint has it.")
+@pytest.mark.statements("driver-prepare-is-idempotent", "driver-writes-cdi-specs")
 def test_prepare_after_a_reboot_restores_the_cdi_files(
     vendor: DriverUnderTest, plugin: PluginClient, cluster: Cluster
 ) -> None:

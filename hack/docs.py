@@ -13,7 +13,7 @@ from dra_conformance.report import records
 from dra_conformance.report.formats import catalogue, coverage
 from dra_conformance.report.model import Report
 from dra_conformance.report.stored import load_report, report_files
-from hack import fixture_reference, recorded_pages
+from hack import fixture_reference, ledger_page, recorded_pages
 from hack.recording import put_on_record
 
 
@@ -23,6 +23,7 @@ def generated(tests: Sequence[Declaration]) -> dict[str, str]:
         "catalogue.md": catalogue.as_markdown(tests) + "\n",
         "coverage.md": coverage.as_markdown(tests) + "\n",
         "fixtures.md": fixture_reference.page(),
+        "statements.md": ledger_page.page(tests),
         "report.schema.json": _schema() + "\n",
     }
 

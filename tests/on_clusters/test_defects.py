@@ -19,6 +19,12 @@ from dra_conformance.report.stored import load_report
 # The defect, the check, and what the check must say.
 CAUGHT_BY = [
     ("announces-unserved", "it_serves_every_version_that_it_announces", "v1beta1 is announced: UNIMPLEMENTED"),
+    ("announces-one-version", "it_announces_v1_and_v1beta1", "does not announce these versions"),
+    ("misnamed-pool", "only_pool_of_a_node_has_its_name", "has another name"),
+    ("mixed-types", "attribute_has_one_type_on_all_devices", "standalone.dra.test/model: int"),
+    ("reserved-name", "reserved_domain_has_only_standard_names", "resource.kubernetes.io/model"),
+    ("malformed-pcie-root", "standard_attributes_are_well_formed", "pcieRoot: string 0000:00"),
+    ("health-of-one-device", "health_report_has_every_device", "a report leaves out these devices"),
     ("incomplete-pool", "pools_are_complete", " slices, which say ["),
     ("duplicate-names", "device_names_are_unique_in_their_pool", "'dev-0')"),
     ("unstable-names", "device_names_are_the_same_after_a_restart", "expected: the same devices as before"),

@@ -56,9 +56,9 @@ def main() -> None:
     if defect == "resets-on-start" or (_is_new_release(folder) and defect == "resets-at-upgrade"):
         service.reset()
     health = Health() if features else None
-    for device in names if health else []:
-        assert health
-        health.set("pool" if defect == "health-of-another-pool" else arguments.node, device, "Healthy", "", 0)
+    for device in names[:1] if defect == "health-of-one-device" else names:
+        if health:
+            health.set("pool" if defect == "health-of-another-pool" else arguments.node, device, "Healthy", "", 0)
     listeners = _listen(name, service, health, defect)
 
     publisher = Publisher(kube, inventory.selector(node))
@@ -97,7 +97,8 @@ def _is_new_release(folder: Path) -> bool:
 def _listen(name: str, service: DriverService, health: Health | None, defect: str | None) -> list[wire.Listener]:
     instance = f"-{secrets.token_hex(3)}" if defect == "leaks-sockets" else ""
     endpoint = _KUBELET / "plugins" / name / f"dra{instance}.sock"
-    versions = [wire.DRA[version].announced_as for version in _VERSIONS]
+    announced = _VERSIONS[1:] if defect == "announces-one-version" else _VERSIONS
+    versions = [wire.DRA[version].announced_as for version in announced]
     introduction = {"type": "DRAPlugin", "name": name, "endpoint": str(endpoint), "versions": versions}
     handlers: dict[str, wire.Handler] = {PREPARE: service.prepare, UNPREPARE: service.unprepare}
     registration: dict[str, wire.Handler] = {"GetInfo": lambda *_: introduction, "NotifyRegistrationStatus": _hear}

@@ -2,10 +2,15 @@
 
 DEFECTS = {
     "announces-unserved": "announces a version of the gRPC service that it does not serve",
+    "announces-one-version": "announces only v1beta1 of the gRPC service",
     "incomplete-pool": "publishes fewer slices than its pool says it has",
     "duplicate-names": "publishes the same device names in two slices of a pool",
     "unstable-names": "names its devices anew at each start",
     "wrong-node": "publishes a pool for a node on which it does not run",
+    "misnamed-pool": "does not name a node's pool after the node",
+    "mixed-types": "gives an attribute a string on one device and a number on another",
+    "reserved-name": "puts an attribute of its own into Kubernetes' domain",
+    "malformed-pcie-root": "spells a standard attribute in its own way",
     "no-owner": "gives its slices no owner",
     "publishes-once": "does not publish deleted slices again",
     "no-mount": "describes a device in CDI but does not mount it",
@@ -46,6 +51,7 @@ DEFECTS = {
     "loses-taints": "publishes deleted slices again without their taints",
     "never-ready": "never sets a binding condition",
     "health-of-another-pool": "reports health under another name than its pool's",
+    "health-of-one-device": "reports the health of its first device alone",
     "overwrites-status": "replaces every entry in the status of a claim with its own",
     "admin-resets-device": "tears a device down when a claim with admin access is unprepared",
     "fixed-request-name": "replies with the request name that its examples use",

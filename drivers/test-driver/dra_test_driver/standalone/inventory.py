@@ -11,6 +11,7 @@ ATTACHED = "dra.test/attached"
 MEMORY = {"capacity": {"memory": {"value": "8Gi"}}}
 
 _LABEL = "dra.test/publisher"
+_PCIE_ROOT = "resource.kubernetes.io/pcieRoot"
 
 
 def newest_api(kube: Kube) -> str:
@@ -31,7 +32,17 @@ def special_devices(defect: str | None) -> list[Json]:
         "tainted": {"taints": [{"key": "dra.test/worn", "effect": "NoSchedule"}]},
         "attached": {"bindingConditions": [ATTACHED], "bindingFailureConditions": ["dra.test/failed"]},
     }
-    return [{"name": name, "attributes": {"model": {"string": name}}} | more for name, more in features.items()]
+    wrong: dict[str | None, Json] = {
+        "mixed-types": {"model": {"int": 1}},
+        "reserved-name": {"resource.kubernetes.io/model": {"string": "one"}},
+        "malformed-pcie-root": {_PCIE_ROOT: {"string": "0000:00"}},
+    }
+    common = {_PCIE_ROOT: {"string": "pci0000:00"}}
+    devices: list[Json] = [
+        {"name": n, "attributes": {"model": {"string": n}, **common}} | more for n, more in features.items()
+    ]
+    devices[-1]["attributes"] |= wrong.get(defect, {})
+    return devices
 
 
 def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str | None) -> list[Json]:
@@ -46,6 +57,7 @@ def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str |
         with_devices = node["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.34.")  # Later they must be apart.
         contents = [each | counters for each in contents] if with_devices else [*contents, counters]
     pool = {"name": name, "generation": 1, "resourceSliceCount": len(contents) + (defect == "incomplete-pool")}
+    pool |= {"name": uid} if defect == "misnamed-pool" else {}
     specs = [{"driver": driver, "nodeName": name, "pool": pool} | each for each in contents]
     if defect == "wrong-node":
         specs.append(

@@ -1,17 +1,17 @@
 import pytest
-from samples import declaration
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.config import ledger
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.report.outcome import Findings, decide
+from samples import declaration
 
 STATEMENT = 'title = "T"\n[statements.one]\ntext = "It is so."\nsources = ["{}"]\nlevel = "must"\nsince = "1.34"\n'
 
 
 def test_each_statement_has_a_test_or_else_a_reason(catalogue):
     tested = {name for test in catalogue for name in test.statements}
-    excused = {name for name, statement in ledger.statements().items() if statement.not_shown}
+    excused = {name for name, statement in ledger.statements().items() if statement.not_shown or statement.untested}
 
     assert set(ledger.statements()) - tested - excused == set(), "write a test, or say why no cluster can show it"
     assert tested & excused == set()

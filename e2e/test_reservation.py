@@ -14,6 +14,7 @@ from dra_conformance.testing import PREPARE, UNPREPARE, Container, Driver, Json,
 pytestmark = pytest.mark.reservation
 
 
+@pytest.mark.statements("kubelet-refuses-unreserved-pod", "controller-reserves-for-a-prescheduled-pod")
 def test_prepared_claim_does_not_admit_an_unreserved_pod(ns: Namespace, driver: Driver) -> None:
     """The kubelet checks the reservation for each pod, even if the claim is already prepared."""
     claim = ns.create_claim(driver.device_class)
@@ -35,6 +36,12 @@ def test_prepared_claim_does_not_admit_an_unreserved_pod(ns: Namespace, driver: 
 
 @pytest.mark.upstream("U014")
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)], ids=["oldest-first", "newest-first"])
+@pytest.mark.statements(
+    "named-claim-is-shared-by-its-pods",
+    "reservation-of-a-removed-pod-is-dropped",
+    "kubelet-unprepares-after-last-pod",
+    "kubelet-prepares-for-first-pod",
+)
 def test_unprepare_comes_after_the_last_pod(ns: Namespace, driver: Driver, order: tuple[int, ...]) -> None:
     """A shared claim is prepared once, and stays prepared until the last of its pods has gone."""
     claim = ns.create_claim(driver.device_class)
@@ -61,6 +68,7 @@ def test_unprepare_comes_after_the_last_pod(ns: Namespace, driver: Driver, order
         pytest.param({"apiGroup": "dra.test", "resource": "pods"}, id="other-api-group"),
     ],
 )
+@pytest.mark.statements("reservation-is-for-one-incarnation")
 def test_reservation_is_by_uid_and_not_by_name(ns: Namespace, driver: Driver, kind: Json) -> None:
     """An entry with a pod's name but another UID does not admit the pod."""
     claim = ns.create_claim(driver.device_class)
@@ -87,6 +95,7 @@ def after_both(revisions: list[Revision]) -> list[list[str]]:
 @pytest.mark.upstream("U020")
 @pytest.mark.parametrize(("status", "phase"), [(0, "Succeeded"), (1, "Failed")], ids=["succeeded", "failed"])
 @pytest.mark.known_bug("finished-pod-reserved-again")
+@pytest.mark.statements("reservation-of-a-finished-pod-is-dropped", "reservation-of-a-live-pod-is-kept")
 def test_finished_pod_is_released(ns: Namespace, driver: Driver, status: int, phase: str) -> None:
     """A pod that has finished loses its reservation while it still exists. The claim stays for the pod that runs."""
     claim = ns.create_claim(driver.device_class)
@@ -105,6 +114,7 @@ def test_finished_pod_is_released(ns: Namespace, driver: Driver, status: int, ph
     assert ["running", "finished"] not in later, "the finished pod was released, and then reserved again"
 
 
+@pytest.mark.statements("reservation-of-a-live-pod-is-kept", "unused-claim-is-deallocated")
 def test_pod_keeps_its_reservation_until_it_has_stopped(ns: Namespace, driver: Driver) -> None:
     """A pod that is being deleted, but whose container still runs, keeps its claim reserved and prepared."""
     claim = ns.create_claim(driver.device_class)
@@ -124,6 +134,7 @@ def test_pod_keeps_its_reservation_until_it_has_stopped(ns: Namespace, driver: D
     claim.wait_deallocated()
 
 
+@pytest.mark.statements("reservation-of-a-live-pod-is-kept", "reservation-of-a-removed-pod-is-dropped")
 def test_releasing_one_pod_never_touches_the_others(ns: Namespace, driver: Driver) -> None:
     """When one of three pods goes, the other two stay in the claim's reservations at every moment."""
     claim = ns.create_claim(driver.device_class)
@@ -138,6 +149,9 @@ def test_releasing_one_pod_never_touches_the_others(ns: Namespace, driver: Drive
 
 
 @pytest.mark.known_bug("other-consumer-pins-pods")
+@pytest.mark.statements(
+    "reservation-of-another-kind-is-kept", "reservation-of-a-removed-pod-is-dropped", "reserved-claim-stays-allocated"
+)
 def test_reservation_of_another_consumer_outlasts_a_pod(ns: Namespace, driver: Driver) -> None:
     """When a claim's pod goes, its reservation does too, but one for something that is no pod stays."""
     claim, control = (ns.create_claim(driver.device_class, name=name) for name in ("claim", "control"))
@@ -156,6 +170,7 @@ def test_reservation_of_another_consumer_outlasts_a_pod(ns: Namespace, driver: D
     assert claim.is_allocated()
 
 
+@pytest.mark.statements("reservation-is-for-one-incarnation")
 def test_reservation_of_a_predecessor_is_dropped(ns: Namespace, driver: Driver) -> None:
     """An entry with a living pod's name but another UID is removed, at the latest when another pod is released."""
     claim = ns.create_claim(driver.device_class)
@@ -169,6 +184,7 @@ def test_reservation_of_a_predecessor_is_dropped(ns: Namespace, driver: Driver) 
 
 
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
+@pytest.mark.statements("named-claim-outlives-its-pods", "generated-claim-goes-when-its-pod-ends")
 def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """A user's claim with a pod among its owners is not deleted when that pod finishes, as a generated one is."""
     owned, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
@@ -185,6 +201,9 @@ def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns: Namespace, driver: Dr
 
 @pytest.mark.upstream("U021")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
+@pytest.mark.statements(
+    "unused-claim-is-deallocated", "generated-claim-goes-when-its-pod-ends", "kubelet-unprepares-finished-pod"
+)
 def test_last_pod_to_finish_frees_its_claims(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """When its only pod finishes, a named claim is unprepared and deallocated, and a generated one is deleted."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
@@ -201,6 +220,7 @@ def test_last_pod_to_finish_frees_its_claims(ns: Namespace, driver: Driver, othe
 
 
 @pytest.mark.known_bug("bystander-unprepares")
+@pytest.mark.statements("kubelet-unprepares-after-last-pod")
 def test_deleting_a_refused_pod_leaves_the_claim_prepared(ns: Namespace, driver: Driver) -> None:
     """A pod that was never let in causes no unprepare when it goes."""
     claim = ns.create_claim(driver.device_class)

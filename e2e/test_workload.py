@@ -46,6 +46,9 @@ def group(ns: Namespace, template: Template) -> PodGroup:
 
 
 @pytest.mark.upstream("U123")
+@pytest.mark.statements(
+    "group-claim-is-reserved-for-the-group", "group-claim-waits-for-the-first-pod", "group-reservation-admits-members"
+)
 def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(
     ns: Namespace, driver: Driver, scheduler: Scheduler
 ) -> None:
@@ -63,6 +66,12 @@ def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(
 
 
 @pytest.mark.upstream("U124")
+@pytest.mark.statements(
+    "group-template-yields-one-claim",
+    "group-claim-is-owned-by-the-group",
+    "group-claim-is-recorded-in-pod-status",
+    "group-claim-waits-for-the-first-pod",
+)
 def test_template_yields_one_claim_for_the_whole_group(
     ns: Namespace, template: Template, group: PodGroup, scheduler: Scheduler
 ) -> None:
@@ -79,6 +88,7 @@ def test_template_yields_one_claim_for_the_whole_group(
     assert [pod.devices() for pod in members] == [claim.devices()] * 2
 
 
+@pytest.mark.statements("generated-claim-has-the-templates-metadata", "group-claim-is-made-without-pods")
 def test_groups_claim_has_the_templates_labels_and_annotations(ns: Namespace, drivers: Drivers) -> None:
     """What a template gives for the metadata of its claims is copied into a PodGroup's claim, as into a pod's."""
     given = {"labels": {"dra.test/team": "blue"}, "annotations": {"dra.test/note": "kept"}}
@@ -94,6 +104,7 @@ def test_groups_claim_has_the_templates_labels_and_annotations(ns: Namespace, dr
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.statements("group-claim-serves-more-than-256-pods")
 def test_group_may_have_more_members_than_reservations_could_list(
     ns: Namespace, driver: Driver, template: Template, group: PodGroup
 ) -> None:
@@ -115,6 +126,7 @@ def test_group_may_have_more_members_than_reservations_could_list(
         ns.delete_pods()
 
 
+@pytest.mark.statements("group-claim-needs-an-exact-match")
 def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(
     ns: Namespace, driver: Driver, template: Template
 ) -> None:
@@ -133,6 +145,7 @@ def test_entry_that_differs_from_the_groups_gets_a_claim_of_its_own(
     assert len(pod.devices()) == 2
 
 
+@pytest.mark.statements("group-reservation-admits-members", "group-and-pod-reservations-coexist")
 def test_groups_reservation_does_not_admit_an_outsider(ns: Namespace, driver: Driver) -> None:
     """With no room for more reservations, a new member runs but a pod outside the group is refused."""
     claim = ns.create_claim(driver.device_class)
@@ -153,6 +166,7 @@ def test_groups_reservation_does_not_admit_an_outsider(ns: Namespace, driver: Dr
     assert claim.reserved_for() == {group.uid, outsider.uid}
 
 
+@pytest.mark.statements("group-claim-is-reserved-for-the-group", "controller-reserves-for-a-prescheduled-pod")
 def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns: Namespace, driver: Driver) -> None:
     """For a member created with `spec.nodeName`, the controller reserves an allocated claim for the group."""
     claim = ns.create_claim(driver.device_class)
@@ -173,6 +187,7 @@ def test_prescheduled_member_has_the_claim_reserved_for_its_group(ns: Namespace,
         pytest.param(3, id="later", marks=pytest.mark.versions(since="1.37")),
     ],
 )
+@pytest.mark.statements("group-claim-waits-for-the-first-pod", "group-claim-is-reserved-for-the-group")
 def test_gang_binds_nothing_below_its_minimum(
     ns: Namespace, driver: Driver, scheduler: Scheduler, template: Template, min_count: int
 ) -> None:
@@ -209,6 +224,7 @@ def test_gang_binds_nothing_below_its_minimum(
         pytest.param(4, id="later", marks=pytest.mark.versions(since="1.37")),
     ],
 )
+@pytest.mark.statements("pod-goes-where-its-devices-are")
 def test_gang_goes_where_its_shared_device_is(
     ns: Namespace, driver: Driver, template: Template, min_count: int
 ) -> None:
@@ -232,6 +248,7 @@ def test_gang_goes_where_its_shared_device_is(
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("group-claim-is-recorded-in-pod-status")
 def test_podresources_gives_each_member_the_groups_claim(
     ns: Namespace, template: Template, group: PodGroup, podresources: PodResources
 ) -> None:
@@ -247,6 +264,9 @@ def test_podresources_gives_each_member_the_groups_claim(
         assert podresources.get(pod) == entry
 
 
+@pytest.mark.statements(
+    "group-claim-outlasts-the-members", "group-claim-is-released-with-the-group", "group-claim-goes-with-the-group"
+)
 def test_claims_outlive_the_members_and_are_released_with_the_group(
     ns: Namespace, driver: Driver, template: Template
 ) -> None:
@@ -275,6 +295,7 @@ def test_claims_outlive_the_members_and_are_released_with_the_group(
 
 @pytest.mark.versions(since="1.37")
 @pytest.mark.nodes(2)
+@pytest.mark.statements("unscheduled-group-gives-up-its-claim")
 def test_claim_is_released_when_the_group_cannot_be_scheduled(
     ns: Namespace, drivers: Drivers, cluster: Cluster
 ) -> None:
@@ -293,6 +314,7 @@ def test_claim_is_released_when_the_group_cannot_be_scheduled(
 
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
+@pytest.mark.statements("group-reservation-stays-with-the-gate-off")
 def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(
     ns: Namespace, driver: Driver, cluster: Cluster
 ) -> None:
@@ -320,6 +342,7 @@ def test_named_claim_stays_the_groups_while_the_gate_goes_off_and_on(
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.known_bug("running-member-gets-a-second-claim")
+@pytest.mark.statements("group-template-yields-nothing-with-the-gate-off")
 def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(
     ns: Namespace, driver: Driver, template: Template, cluster: Cluster
 ) -> None:
@@ -347,6 +370,7 @@ def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(
 @pytest.mark.turns_off(GATE)
 @pytest.mark.versions(since="1.37", of="control plane")  # See running-member-gets-a-second-claim.
 @pytest.mark.upstream("U173", "U174")
+@pytest.mark.statements("group-reservation-stays-with-the-gate-off")
 def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(
     ns: Namespace, template: Template, group: PodGroup, cluster: Cluster
 ) -> None:
@@ -373,6 +397,7 @@ def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(
 
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
+@pytest.mark.statements("kubelet-without-groups-keeps-running-members", "kubelet-without-groups-refuses-new-members")
 def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(
     ns: Namespace, driver: Driver, cluster: Cluster
 ) -> None:
@@ -398,6 +423,7 @@ def test_kubelet_without_the_gate_keeps_members_and_refuses_new_ones(
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.known_bug("running-member-gets-a-second-claim")
+@pytest.mark.statements("group-template-yields-nothing-with-the-gate-off")
 def test_controller_manager_without_the_gate_generates_no_claim(
     ns: Namespace, template: Template, cluster: Cluster, words: Wording
 ) -> None:
@@ -417,6 +443,7 @@ def test_controller_manager_without_the_gate_generates_no_claim(
 
 
 @pytest.mark.trip
+@pytest.mark.statements("group-template-yields-one-claim", "group-claim-is-reserved-for-the-group")
 def test_group_keeps_its_one_claim_through_upgrade_and_rollback(
     ns: Namespace, template: Template, group: PodGroup, trip: Trip
 ) -> None:

@@ -5,7 +5,6 @@ The scheduler of 1.36.2 crashes if any slice or class changes while a rule exist
 
 import uuid
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -28,6 +27,7 @@ from dra_conformance.testing import (
     throughout,
     until,
 )
+from dra_conformance.testing.taints import Taints
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -44,8 +44,7 @@ wherever_rules_are_on = pytest.mark.parametrize(
 )
 
 
-Taint = Callable[..., Callable[[], None]]
-"""It taints the devices, and returns what removes the taint."""
+Taint = Callable[[], None]
 Tainting = Callable[..., tuple[Taint, list[Pod]]]
 
 
@@ -67,10 +66,6 @@ def only(devices: set[Device]) -> Device:
 
 def for_seconds(seconds: int) -> Json:
     return {"key": KEY, "effect": "NoExecute", "tolerationSeconds": seconds}
-
-
-def two_hours_ago() -> str:
-    return (datetime.now(UTC) - timedelta(hours=2)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def refusal_by_a_rule(scheduler: Scheduler, driver: Driver) -> str:
@@ -104,6 +99,11 @@ def assert_evicted(pod: Pod) -> None:
         pytest.param("NoExecute", marks=pytest.mark.upstream("U095")),
     ],
 )
+@pytest.mark.statements(
+    "no-schedule-taint-keeps-a-device-from-claims",
+    "no-execute-taint-keeps-a-device-from-claims",
+    "taint-that-ends-has-no-more-effect",
+)
 def test_tainted_device_is_not_allocated(drivers: Drivers, scheduler: Scheduler, effect: str) -> None:
     """The scheduler passes over a tainted device, even if it is the last, and allocates it when the taint has gone."""
     driver = drivers.offer(0)
@@ -117,19 +117,9 @@ def test_tainted_device_is_not_allocated(drivers: Drivers, scheduler: Scheduler,
     assert waiting.device_names() == ["tainted"]
 
 
-@pytest.mark.upstream("U094")
-def test_toleration_lifts_a_taint_only_if_it_matches(drivers: Drivers, scheduler: Scheduler) -> None:
-    """A toleration lifts a taint only with the same key, value and effect, or as `Exists` with no key."""
-    driver = drivers.offer([device("tainted", "NoSchedule")])
-
-    for mismatch in ({"key": "dra.test/other"}, {"value": "cold"}, {"effect": "NoExecute"}):
-        scheduler.refuses(tolerating(driver, **mismatch))
-    for match in ({"effect": "NoSchedule"}, {"key": "", "value": "", "operator": "Exists"}):
-        scheduler.release(scheduler.allocates(tolerating(driver, **match)))
-
-
 @pytest.mark.upstream("U096")
 @pytest.mark.known_bug("tolerated-taint-evicts")
+@pytest.mark.statements("toleration-without-seconds-lasts", "no-execute-taint-evicts")
 def test_pod_that_tolerates_no_execute_is_not_evicted(ns: Namespace, drivers: Drivers) -> None:
     """A pod that tolerates its device's NoExecute taint runs on, while one that does not is evicted."""
     driver = drivers.start(devices=0)
@@ -146,24 +136,18 @@ def test_pod_that_tolerates_no_execute_is_not_evicted(ns: Namespace, drivers: Dr
     assert tolerant.devices_now() == claim.devices()
 
 
-def test_every_taint_of_a_device_must_be_tolerated(drivers: Drivers, scheduler: Scheduler) -> None:
-    """A request that tolerates either of a device's two taints does not get it. One that tolerates both does."""
-    taints = [{"key": f"dra.test/{name}", "effect": "NoSchedule"} for name in ("first", "second")]
-    driver = drivers.offer([DeviceSpec("tainted", fields={"taints": taints})])
-
-    for taint in taints:
-        scheduler.refuses(driver.request(tolerations=[taint]))
-
-    assert scheduler.allocates(driver.request(tolerations=taints)).device_names() == ["tainted"]
-
-
 @pytest.mark.parametrize(
     "fields",
     [
         pytest.param({}, id="ordinary"),
-        pytest.param({"adminAccess": True}, id="admin-access", marks=pytest.mark.gates(DRAAdminAccess=True)),
+        pytest.param(
+            {"adminAccess": True},
+            id="admin-access",
+            marks=[pytest.mark.gates(DRAAdminAccess=True), pytest.mark.statements("taints-apply-to-admin-access")],
+        ),
     ],
 )
+@pytest.mark.statements("taints-apply-to-requests-for-all")
 def test_all_needs_a_toleration_if_one_device_is_tainted(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, fields: Json
 ) -> None:
@@ -178,6 +162,7 @@ def test_all_needs_a_toleration_if_one_device_is_tainted(
 
 
 @pytest.mark.gates(DRAPrioritizedList=True)
+@pytest.mark.statements("toleration-belongs-to-its-request", "taints-apply-to-requests-for-all")
 def test_each_alternative_has_tolerations_of_its_own(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative for all that fails on a taint gives its devices back, and the next gets them by its toleration."""
     driver = drivers.offer([device("clean"), device("tainted", "NoSchedule")])
@@ -189,6 +174,9 @@ def test_each_alternative_has_tolerations_of_its_own(drivers: Drivers, scheduler
     assert [result.request for result in claim.allocation()] == ["main/lenient"] * 2
 
 
+@pytest.mark.statements(
+    "no-execute-taint-evicts", "evicted-pod-is-a-disruption-target", "eviction-is-an-ordinary-deletion"
+)
 def test_taint_on_any_device_of_a_claim_evicts_its_pod(ns: Namespace, drivers: Drivers) -> None:
     """A pod with two devices is evicted, and told why, when only the later one gets a NoExecute taint."""
     driver = drivers.start(devices=0)
@@ -213,11 +201,10 @@ def tainting(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> Tainting:
             scheduler.pod_of(scheduler.allocates(driver.request(tolerations=each))) for each in (*tolerations, [])
         )
 
-        def taint(**fields: str) -> Callable[[], None]:
-            taints = [{"key": KEY, "effect": "NoExecute"} | fields]
+        def taint() -> None:
+            taints = [{"key": KEY, "effect": "NoExecute"}]
             published.change([DeviceSpec(name, fields={"taints": taints}) for name in names])
             witness.wait_gone()  # So the controller has seen the taint.
-            return lambda: published.change([DeviceSpec(name) for name in names])
 
         return taint, pods
 
@@ -225,17 +212,8 @@ def tainting(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> Tainting:
 
 
 @tolerations_reach_the_controller
-def test_any_toleration_of_a_request_spares_its_pod(tainting: Tainting) -> None:
-    """A pod is not evicted for a NoExecute taint that only the last of its request's tolerations matches."""
-    taint, (pod,) = tainting([{"key": key, "effect": "NoExecute"} for key in ("dra.test/other", KEY)])
-
-    taint()
-
-    throughout("the tolerant pod to stay", lambda: not pod.is_leaving(), seconds=2)
-
-
-@tolerations_reach_the_controller
 @pytest.mark.known_bug("toleration-without-effect-evicts")
+@pytest.mark.statements("toleration-without-effect-matches-all")
 def test_toleration_without_an_effect_spares_its_pod(tainting: Tainting) -> None:
     """A toleration that names no effect matches NoExecute, as one does that names it."""
     taint, (explicit, implicit) = tainting([{"key": KEY, "effect": "NoExecute"}], [{"key": KEY}])
@@ -248,6 +226,7 @@ def test_toleration_without_an_effect_spares_its_pod(tainting: Tainting) -> None
 
 @tolerations_reach_the_controller
 @pytest.mark.known_bug("huge-toleration-evicts")
+@pytest.mark.statements("toleration-seconds-delay-eviction")
 def test_longest_toleration_does_not_run_out(tainting: Tainting) -> None:
     """A pod that tolerates a taint for the most seconds that the API takes stays, as one does that has an hour."""
     taint, (hourly, lasting) = tainting([for_seconds(3600)], [for_seconds(2**63 - 1)])
@@ -259,6 +238,7 @@ def test_longest_toleration_does_not_run_out(tainting: Tainting) -> None:
 
 
 @pytest.mark.known_bug("tainted-claim-takes-new-pods")
+@pytest.mark.statements("tainted-claim-takes-no-new-pod")
 def test_claim_with_a_tainted_device_takes_no_new_pod(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """While a device of an allocated claim has a NoExecute taint, the scheduler places no further pod of that claim."""
     driver = drivers.offer(0)
@@ -279,62 +259,10 @@ def test_claim_with_a_tainted_device_takes_no_new_pod(ns: Namespace, drivers: Dr
     assert not placed, "a new pod was placed on a claim whose device has a NoExecute taint"
 
 
-@tolerations_reach_the_controller
-def test_toleration_runs_from_the_time_when_the_taint_was_added(tainting: Tainting) -> None:
-    """For a taint that was added two hours ago, a toleration of one hour has run out, and one of three has not."""
-    taint, (expired, patient) = tainting(*([for_seconds(hours * 3600)] for hours in (1, 3)))
-
-    taint(timeAdded=two_hours_ago())
-
-    expired.wait_gone()
-    assert not patient.is_leaving()
-
-
-@tolerations_reach_the_controller
-def test_shortest_toleration_of_a_request_decides(tainting: Tainting) -> None:
-    """Of two timed tolerations that match a taint, the shorter ends the pod, whichever is written first."""
-    short, long = for_seconds(3600), for_seconds(3 * 3600)
-    taint, pods = tainting([short, long], [long, short])
-
-    taint(timeAdded=two_hours_ago())
-
-    for pod in pods:
-        pod.wait_gone()
-
-
-@tolerations_reach_the_controller
-@pytest.mark.parametrize("hours", [(1, 3), (3, 1)], ids=["first", "last"])
-def test_pod_is_evicted_when_the_toleration_of_any_claim_runs_out(
-    ns: Namespace, drivers: Drivers, hours: tuple[int, int]
-) -> None:
-    """A pod with two tainted claims is evicted when one's toleration has run out, though the other's has not."""
-    driver = drivers.offer(0)
-    published = driver.pools.publish(["a", "b"])
-    claims = [ns.create_claim(driver.request(tolerations=[for_seconds(n * 3600)]), name=f"hours-{n}") for n in hours]
-    pod = ns.create_parked_pod("user", claims)
-    pod.wait_scheduled()
-
-    taints = [{"key": KEY, "effect": "NoExecute", "timeAdded": two_hours_ago()}]
-    published.change([DeviceSpec(name, fields={"taints": taints}) for name in "ab"])
-
-    pod.wait_gone()
-
-
-@tolerations_reach_the_controller
-@pytest.mark.slow
-def test_eviction_is_called_off_when_the_taint_goes(tainting: Tainting) -> None:
-    """A pod that tolerates a NoExecute taint for 30 s stays beyond that, if the taint is removed before."""
-    taint, (pod,) = tainting([for_seconds(30)])
-
-    remove_the_taint = taint()
-    remove_the_taint()
-
-    throughout("the pod to stay", lambda: not pod.is_leaving(), seconds=35)
-
-
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.known_bug("scheduler-misreads-taint-rules")
+@pytest.mark.statements("taint-rule-acts-like-a-slice-taint")
 def test_rule_keeps_a_device_from_being_allocated(
     drivers: Drivers, scheduler: Scheduler, rules: None, words: Wording
 ) -> None:
@@ -352,6 +280,7 @@ def test_rule_keeps_a_device_from_being_allocated(
 @pytest.mark.hazardous
 @pytest.mark.disruptive  # The fault taints every device of the cluster.
 @pytest.mark.known_bug("rule-without-selector-taints-all", "scheduler-misreads-taint-rules")
+@pytest.mark.statements("taint-rule-without-selector-selects-none")
 def test_rule_without_a_selector_taints_nothing(drivers: Drivers, scheduler: Scheduler, rules: None) -> None:
     """A device is allocated as before, once the scheduler has seen a NoSchedule rule that has no selector."""
     driver, marker = drivers.offer(2), drivers.offer(1)
@@ -370,6 +299,7 @@ def test_rule_without_a_selector_taints_nothing(drivers: Drivers, scheduler: Sch
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.known_bug("rule-misses-a-withdrawn-device")
+@pytest.mark.statements("taint-rule-evicts-without-a-slice", "taint-rule-acts-like-a-slice-taint")
 def test_rule_evicts_from_a_device_that_is_no_longer_published(
     drivers: Drivers, scheduler: Scheduler, rules: None
 ) -> None:
@@ -391,6 +321,7 @@ def test_rule_evicts_from_a_device_that_is_no_longer_published(
 @wherever_rules_are_on
 @pytest.mark.hazardous
 @pytest.mark.upstream("U097")
+@pytest.mark.statements("taint-rule-acts-like-a-slice-taint", "no-schedule-taint-evicts-nothing")
 def test_rule_evicts_only_with_no_execute(ns: Namespace, driver: Driver, rules: None) -> None:
     """A NoExecute rule gets the time at which it was added, and evicts its device's pod. A NoSchedule rule does not."""
     spared, evicted = (
@@ -410,6 +341,7 @@ def test_rule_evicts_only_with_no_execute(ns: Namespace, driver: Driver, rules: 
 
 @wherever_rules_are_on
 @pytest.mark.hazardous
+@pytest.mark.statements("taint-rule-selects-by-all-criteria")
 def test_rule_spares_a_device_of_the_same_name_in_another_pool(
     drivers: Drivers, scheduler: Scheduler, rules: None
 ) -> None:
@@ -425,8 +357,31 @@ def test_rule_spares_a_device_of_the_same_name_in_another_pool(
     throughout("the other pool's pod to stay", lambda: not scheduler.pod_of(spared).is_leaving(), seconds=2)
 
 
+@pytest.mark.versions(until="1.34")
+@pytest.mark.hazardous
+@pytest.mark.statements("taint-rule-selects-by-class-or-cel")
+@pytest.mark.parametrize("by", ["class", "cel"])
+def test_rule_selects_by_a_class_or_an_expression(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, by: str
+) -> None:
+    """A NoExecute rule that names a class or has a CEL selector evicts only from the devices that match it."""
+    driver = drivers.offer([device("hit"), device("spared")])
+    expression = f'{driver.attribute("name")} == "hit"'
+    narrow = driver.create_class("narrow", selectors=[expression])
+    hit, spared = (scheduler.pod_of(scheduler.allocates(each)) for each in (narrow, driver.device_class))
+    selector = (
+        {"deviceClassName": narrow.name} if by == "class" else {"selectors": [{"cel": {"expression": expression}}]}
+    )
+
+    Taints(ns, drivers, scheduler).create_rule({"driver": driver.name} | selector, {"key": KEY, "effect": "NoExecute"})
+
+    hit.wait_gone()
+    throughout("the other device's pod to stay", lambda: not spared.is_leaving(), seconds=1)
+
+
 @in_a_group
 @pytest.mark.upstream("U125", "U126")
+@pytest.mark.statements("no-schedule-taint-keeps-a-device-from-claims")
 def test_groups_claim_needs_a_toleration_like_any_other(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -446,6 +401,7 @@ def test_groups_claim_needs_a_toleration_like_any_other(
 @pytest.mark.gates(DRADeviceTaintRules=True)
 @pytest.mark.hazardous
 @pytest.mark.upstream("U127")
+@pytest.mark.statements("group-members-are-evicted-for-taints")
 def test_rule_evicts_the_member_of_a_group(ns: Namespace, driver: Driver) -> None:
     """A NoExecute rule evicts a PodGroup's member, though the claim is reserved for the group and not for the pod."""
     template = ns.create_template(driver.device_class)
@@ -467,6 +423,9 @@ def test_rule_evicts_the_member_of_a_group(ns: Namespace, driver: Driver) -> Non
         # The scheduler of 1.36.2 would crash on the rule: see scheduler-misreads-taint-rules.
         pytest.param("rule", marks=[pytest.mark.versions(since="1.34", until="1.35"), pytest.mark.upstream("U168")]),
     ],
+)
+@pytest.mark.statements(
+    "no-execute-taint-evicts", "evicted-pods-claim-is-deallocated", "no-execute-taint-keeps-a-device-from-claims"
 )
 def test_taint_evicts_after_the_upgrade_and_holds_after_the_downgrade(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip, by: str

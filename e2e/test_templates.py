@@ -18,10 +18,17 @@ from dra_conformance.testing import (
     comes_true,
     until,
 )
+from dra_conformance.testing.by_hand import ByHand, controller_metrics
+from dra_conformance.testing.refusals import Write, refusing
 
 pytestmark = pytest.mark.templates
 
 
+@pytest.mark.statements(
+    "template-yields-a-claim-for-each-pod",
+    "generated-claim-has-the-templates-metadata",
+    "generated-claim-names-its-entry",
+)
 def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns: Namespace, drivers: Drivers) -> None:
     """Two pods of one template get two claims, with the template's labels and annotations and their entry's name."""
     template = ns.create_template(
@@ -38,6 +45,7 @@ def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns: Namespac
 
 
 @pytest.mark.upstream("U025")
+@pytest.mark.statements("template-yields-a-claim-for-each-pod", "generated-claim-is-recorded-in-pod-status")
 def test_longest_names_give_a_valid_claim(ns: Namespace, driver: Driver) -> None:
     """A pod and an entry with names of 63 characters each still get a claim, and the device."""
     entry = ns.create_template(driver.device_class).entry.named("e" * 63)
@@ -48,6 +56,7 @@ def test_longest_names_give_a_valid_claim(ns: Namespace, driver: Driver) -> None
     assert pod.devices() == pod.claim(entry).devices()
 
 
+@pytest.mark.statements("template-is-sought-in-the-pods-namespace")
 def test_pod_waits_for_its_missing_template(ns: Namespace, driver: Driver) -> None:
     """A pod whose template is missing gets an event that says so, and runs once the template is there."""
     pod = ns.create_pod("user", [Template("overdue")])
@@ -61,6 +70,11 @@ def test_pod_waits_for_its_missing_template(ns: Namespace, driver: Driver) -> No
 
 
 @pytest.mark.upstream("U024")
+@pytest.mark.statements(
+    "pod-entry-without-a-claim-is-ignored",
+    "kubelet-ignores-entry-that-needs-no-claim",
+    "scheduler-skips-an-entry-that-needs-no-claim",
+)
 def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns: Namespace) -> None:
     """An entry that the pod's status lists with no claim holds up neither the scheduler nor the kubelet."""
     absent = Template("absent")
@@ -76,13 +90,16 @@ def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns: Namespac
 
 @pytest.mark.slow
 @pytest.mark.upstream("U022")
+@pytest.mark.statements("reservation-of-a-live-pod-is-kept", "claim-at-rest-is-not-written")
 def test_crashing_pod_keeps_its_claim(ns: Namespace, driver: Driver) -> None:
-    """A container that fails and is restarted twice has the same claim throughout, which is prepared once."""
+    """A container that fails and is restarted twice has one claim, unchanged throughout and prepared once."""
     template = ns.create_template(driver.device_class)
     pod = ns.create_pod(
         "user", [template], [Container("main", [template], exits=1)], fields={"restartPolicy": "Always"}
     )
     claim = pod.claim(template)
+    claim.wait_reserved_for(pod)
+    version = claim.get()["metadata"]["resourceVersion"]
 
     until(
         "two restarts",
@@ -92,12 +109,13 @@ def test_crashing_pod_keeps_its_claim(ns: Namespace, driver: Driver) -> None:
     )
 
     assert [each.uid for each in ns.claims()] == [claim.uid]
-    assert claim.reserved_for() == {pod.uid}
+    assert claim.get()["metadata"]["resourceVersion"] == version, "the claim was written to"
     assert driver.history(claim).methods() == [PREPARE]
 
 
 @pytest.mark.hazardous
 @pytest.mark.known_bug("claim-statuses-flap")
+@pytest.mark.statements("generated-claim-is-recorded-in-pod-status")
 def test_replacing_one_claim_leaves_the_record_of_the_other(ns: Namespace, drivers: Drivers) -> None:
     """If one of a waiting pod's two claims is deleted, its status comes to name a new one and the other as before."""
     device_class = drivers.offer(0).device_class
@@ -122,6 +140,22 @@ def test_replacing_one_claim_leaves_the_record_of_the_other(ns: Namespace, drive
     assert {names["kept"] for names in states} == {survivor.name}
 
 
+@pytest.mark.versions(since="1.34", of="control plane")  # See controller-ignores-claims.
+@pytest.mark.known_bug("deleted-claim-is-not-replaced", provoked=False)
+@pytest.mark.statements("template-yields-a-claim-for-each-pod", "generated-claim-is-recorded-in-pod-status")
+def test_waiting_pod_gets_a_new_claim_for_one_that_was_deleted(ns: Namespace, drivers: Drivers) -> None:
+    """If the only claim of a waiting pod is deleted, the pod's status comes to name a new one."""
+    template = ns.create_template(drivers.offer(0).device_class)
+    pod = ns.create_unscheduled_pod("waiting", [template])
+    first = pod.claim(template)
+
+    first.delete()
+
+    is_replaced = comes_true(lambda: pod.claim_statuses()[template.name] != first.name)
+    assert is_replaced, "the pod's status goes on naming a generated claim that was deleted"
+    assert [claim.uid for claim in ns.claims()] == [pod.claim(template).uid]
+
+
 def lost_an_entry(pod: Pod) -> bool:
     """Whether an entry has ever gone from the list of claims in its status."""
     lists = (revision.status.get("resourceClaimStatuses", []) for revision in pod.revisions())
@@ -136,6 +170,7 @@ def lost_an_entry(pod: Pod) -> bool:
         pytest.param(["second"], id="one-replaced", marks=pytest.mark.known_bug("claim-statuses-flap")),
     ],
 )
+@pytest.mark.statements("generated-claim-is-recorded-in-pod-status", "generated-claim-goes-with-its-pod")
 def test_pod_with_two_generated_claims_runs_and_goes(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster, replaced: list[str]
 ) -> None:
@@ -162,6 +197,7 @@ def test_pod_with_two_generated_claims_runs_and_goes(
 
 @pytest.mark.slow
 @pytest.mark.known_bug("pod-without-its-list-cannot-go")
+@pytest.mark.statements("kubelet-unprepares-each-prepared-claim")
 def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(
     ns: Namespace, driver: Driver, cluster: Cluster
 ) -> None:
@@ -185,3 +221,40 @@ def test_pod_goes_though_an_old_client_left_its_claims_out_of_its_status(
 
     assert went_by_itself, "the pod went only when its claims were back in its status"
     assert driver.prepared() == set()
+
+
+@pytest.mark.alone
+@pytest.mark.versions(since="1.34", until="1.36", of="control plane")  # The metrics have other names before and after.
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.statements(
+    "claim-controller-counts-claims", "claim-controller-counts-creations", "claim-controller-has-queue-metrics"
+)
+def test_metrics_count_claims_and_attempts_to_generate_them(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """The controller counts its failed and its successful creations, and the cluster's claims by their allocation."""
+    by_hand = ByHand(ns, drivers.offer(0))
+    template = ns.create_template(by_hand.driver.device_class)
+    by_hand.allocate(by_hand.claim("allocated"))
+
+    def creations(status: str) -> float:
+        return controller_metrics(ns).total(
+            "resourceclaim_controller_creates_total", status=status, admin_access="false"
+        )
+
+    def miscounted() -> dict[str, tuple[float, int]]:
+        metrics = controller_metrics(ns)
+        claims = cluster.api.items(ns.context.resources.path("ResourceClaim"))
+        states = [str("allocation" in claim.get("status", {})).lower() for claim in claims]
+        counts = {each: metrics.total("resourceclaim_controller_resource_claims", allocated=each) for each in states}
+        return {each: (count, states.count(each)) for each, count in counts.items() if count != states.count(each)}
+
+    successes, failures = creations("success"), creations("failure")
+    with refusing(ns, Write("CREATE", "resourceclaims")):
+        pods = [ns.create_unscheduled_pod(name, [template]) for name in ("first", "second")]
+        until("failures to be counted", lambda: creations("failure") >= failures + 2)
+    for pod in pods:
+        pod.claim(template)
+
+    assert creations("success") == successes + 2
+    until("the metric to agree with the API, by whether claims are allocated", miscounted, equals={})
+    queues = controller_metrics(ns).samples("workqueue_adds_total")
+    assert any(labels["name"] == "resource_claim" and count > 0 for labels, count in queues)

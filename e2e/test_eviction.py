@@ -220,6 +220,7 @@ def test_taint_evicts_the_members_that_use_the_groups_claim(ns: Namespace, by_ha
 
 
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.known_bug("eviction-is-given-up")
 @pytest.mark.statements("eviction-outlasts-failures", "evicted-pod-is-a-disruption-target")
 @pytest.mark.parametrize(
     ("operation", "resource"), [("UPDATE", "pods/status"), ("DELETE", "pods")], ids=["mark", "delete"]

@@ -9,6 +9,7 @@ from dra_conformance.testing import (
     Cluster,
     DeviceClass,
     Drivers,
+    FirstAvailable,
     Json,
     Namespace,
     Pod,
@@ -117,6 +118,21 @@ def test_claim_is_a_copy_of_its_template(ns: Namespace, drivers: Drivers, cluste
         assert f"-{entry[:kept]}" in claim.name
         assert owner.claim_statuses() == {entry: claim.name}
     assert len(ns.claims()) == len(cases)
+
+
+@pytest.mark.gates(DRAAdminAccess=True, DRAPrioritizedList=True)
+@for_each_owner(["generated-claim-has-the-templates-spec"], ["generated-claim-has-the-templates-spec"])
+def test_template_may_have_alternatives_and_admin_access(ns: Namespace, drivers: Drivers, create: Create) -> None:
+    """With their gates on, requests with alternatives and with admin access are copied into the claim like others."""
+    driver = drivers.offer(0)
+    ns.allow_admin_access()
+    choice = FirstAvailable("choice", [driver.request("two", 2), driver.request("one")])
+    template = ns.create_template(choice, driver.request("admin", adminAccess=True))
+    (stored,) = ns.objects("ResourceClaimTemplate")
+
+    claim = create("owner", [template]).claim(template)
+
+    assert claim.get()["spec"] == stored["spec"]["spec"]
 
 
 @for_each_owner(["generated-claim-is-not-updated"], ["generated-claim-is-not-updated"])

@@ -4,7 +4,18 @@ import uuid
 
 import pytest
 
-from dra_conformance.testing import Cluster, Drivers, Namespace, Template, comes_true, throughout, until
+from dra_conformance.testing import (
+    Cluster,
+    Drivers,
+    FirstAvailable,
+    Namespace,
+    Pod,
+    PodGroup,
+    Template,
+    comes_true,
+    throughout,
+    until,
+)
 from dra_conformance.testing.by_hand import ByHand
 
 pytestmark = [
@@ -177,3 +188,27 @@ def test_claim_that_neither_pod_nor_group_owns_is_not_reserved(
     assert is_at_work, "after a generated claim had lost its owner, the controller reserved nothing more"
     by_hand.wait_controller_caught_up()
     assert disowned.reserved_for() == set()
+
+
+@pytest.mark.disruptive
+@pytest.mark.gates(DRAPrioritizedList=True)
+@pytest.mark.turns_off("DRAPrioritizedList")
+@pytest.mark.statements("template-with-alternatives-needs-their-gate")
+def test_template_with_alternatives_yields_claims_only_while_their_gate_is_on(
+    ns: Namespace, drivers: Drivers, cluster: Cluster
+) -> None:
+    """Without DRAPrioritizedList, the controller serves pods and groups only from templates with no alternatives."""
+    driver = drivers.offer(0)
+    plain = ns.create_template(driver.device_class, name="plain")
+    choice = ns.create_template(driver.request(), FirstAvailable("later", [driver.request()]), name="choice")
+
+    def owners_of(template: Template) -> list[Pod | PodGroup]:
+        return [ns.create_unscheduled_pod(template.name, [template]), ns.create_group([template], template.name)]
+
+    with cluster.gate_off("DRAPrioritizedList", ["kube-controller-manager"]):
+        waiting = owners_of(choice)
+        served = {owner.claim(plain).uid for owner in owners_of(plain)}
+        throughout("no other claim", lambda: {claim.uid for claim in ns.claims()}, equals=served, seconds=1)
+
+    for owner in waiting:
+        assert owner.claim(choice).owners() == {owner.uid}

@@ -114,25 +114,38 @@ def test_each_selector_withholds_exactly_its_devices(
 
 
 @asks_the_scheduler
-@pytest.mark.statements("taint-rule-acts-like-a-slice-taint", "taint-that-ends-has-no-more-effect")
+@pytest.mark.statements(
+    "taint-rule-acts-like-a-slice-taint", "taint-rule-can-be-edited", "taint-that-ends-has-no-more-effect"
+)
 def test_rule_reaches_every_slice_of_awkward_inventories(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster, taints: Taints, words: Wording
 ) -> None:
-    """A rule for a driver withholds all its devices, published before the rule or after, until the rule is deleted."""
-    earlier = {each.name: each.publish(drivers, cluster.nodes).driver for each in ON_ONE_NODE}
-    later = {f"later-{each.name}": drivers.offer(0) for each in ON_ONE_NODE[:3]}
+    """A rule that is made or edited withholds all devices of its driver, even later ones. All are free once it goes."""
+    spread = [each for each in ON_ONE_NODE if sum(spec.state == "current" for spec in each.slices) > 1]
+    made = {f"made-{each}": each.publish(drivers, cluster.nodes) for each in ON_ONE_NODE}
+    edited = {f"edited-{each}": each.publish(drivers, cluster.nodes) for each in spread[:2]}
+    empty = [(each, drivers.offer(0)) for each in spread[:2]]
     scheduler.wait_caught_up()
-    rules = [taints.create_rule({"driver": each.name}, taint("NoSchedule")) for each in (earlier | later).values()]
+    idle = [taints.create_rule({"driver": each.driver.name}, taint("None")) for each in edited.values()]
+    barred = [*(each.driver for each in made.values()), *(driver for _, driver in empty)]
+    rules = [taints.create_rule({"driver": each.name}, taint("NoSchedule")) for each in barred]
     taints.wait_scheduler_has_rules()
-    for inventory, driver in zip(ON_ONE_NODE, later.values(), strict=False):
-        inventory.publish(drivers, cluster.nodes, driver=driver)
-    scheduler.wait_caught_up()
+    later = {f"later-{each}": each.publish(drivers, cluster.nodes, driver=driver) for each, driver in empty}
+    scheduler.wait_caught_up()  # Its new class has every slice looked at anew, so the edits come after it.
+    for rule in idle:
+        rule.edit(taint={"effect": "NoSchedule"})
+    taints.wait_scheduler_has_rules()
+    inventories = made | edited | later
 
-    pods = {name: scheduler.pod_of(scheduler.submit(each.device_class)) for name, each in (earlier | later).items()}
+    pods = {name: scheduler.pod_of(scheduler.submit(each.driver.device_class)) for name, each in inventories.items()}
 
     allocated = [name for name, pod in pods.items() if not words.says(words.no_fit, scheduler.wait_answer(pod))]
     assert not allocated, f"a rule for the whole driver did not withhold the devices of {allocated}"
-    for rule in rules:
+    for name, each in inventories.items():
+        pods[name].delete()
+        count = sum(device.driver == each.driver.name for device in each.devices())
+        pods[name] = scheduler.pod_of(scheduler.submit(each.driver.request(count=count)))
+    for rule in (*rules, *idle):
         rule.delete()
     for pod in pods.values():
         pod.wait_scheduled()

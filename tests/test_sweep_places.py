@@ -74,3 +74,10 @@ def test_only_v1beta1_is_spelt_differently():
     assert spelt(claim, "v1beta2")["spec"] == claim["spec"]
     assert spelt(claim, "v1beta1")["spec"]["devices"]["requests"] == [{"name": "a", "count": 1}]
     assert spelt(SLICE, "v1beta1")["spec"]["devices"][1] == {"basic": SLICE["spec"]["devices"][1]}
+
+
+def test_change_reaches_one_of_two_places_that_share_a_value():
+    shared = {"a": 1}
+
+    assert with_value({"list": [shared, shared]}, ("list", 1, "a"), 2) == {"list": [{"a": 1}, {"a": 2}]}
+    assert without({"list": [shared, shared]}, ("list", 1, "a")) == {"list": [{"a": 1}, {}]}

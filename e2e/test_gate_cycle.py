@@ -63,6 +63,7 @@ def dra_off(ns: Namespace, driver: Driver, cluster: Cluster) -> Callable[..., Ab
 
 @dra_can_be_turned_off
 @pytest.mark.parametrize("where", [("kube-apiserver",), EVERYWHERE], ids=["kube-apiserver", "everywhere"])
+@pytest.mark.statements("dra-off-drops-pod-claims", "gate-off-keeps-fields-in-use", "dra-off-leaves-running-pods-alone")
 def test_api_server_without_dra_drops_the_claims_of_new_pods_only(
     ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]], where: Sequence[Component]
 ) -> None:
@@ -82,6 +83,7 @@ def test_api_server_without_dra_drops_the_claims_of_new_pods_only(
 
 @dra_can_be_turned_off
 @pytest.mark.known_bug("controller-ignores-claims")
+@pytest.mark.statements("dra-off-components-ignore-claims", "dra-off-leaves-running-pods-alone")
 def test_controller_manager_without_dra_neither_generates_nor_releases(
     ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
 ) -> None:
@@ -107,6 +109,7 @@ def test_controller_manager_without_dra_neither_generates_nor_releases(
 
 
 @dra_can_be_turned_off
+@pytest.mark.statements("dra-off-components-ignore-claims", "dra-off-leaves-running-pods-alone")
 def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(
     ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
 ) -> None:
@@ -127,6 +130,7 @@ def test_scheduler_without_dra_binds_a_pod_that_the_kubelet_refuses(
 
 
 @dra_can_be_turned_off
+@pytest.mark.statements("dra-off-components-ignore-claims", "dra-off-leaves-running-pods-alone")
 def test_kubelet_without_dra_prepares_nothing(
     ns: Namespace, driver: Driver, dra_off: Callable[..., AbstractContextManager[None]]
 ) -> None:
@@ -147,6 +151,7 @@ def test_kubelet_without_dra_prepares_nothing(
 @podresources_gates_can_be_turned_off
 @in_kubelet_or_everywhere
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("podresources-get-needs-its-gate")
 def test_get_is_refused_only_while_its_gate_is_off(
     ns: Namespace,
     driver: Driver,
@@ -173,6 +178,7 @@ def test_get_is_refused_only_while_its_gate_is_off(
 @podresources_gates_can_be_turned_off
 @in_kubelet_or_everywhere
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("podresources-claims-need-their-gate")
 def test_devices_are_hidden_only_while_their_gate_is_off(
     ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster, where: Sequence[Component]
 ) -> None:

@@ -19,11 +19,14 @@ from dra_conformance.testing import (
     throughout,
     until,
 )
+from dra_conformance.testing.sweeps.paths import Path, value_at, with_value
+from dra_conformance.testing.sweeps.sweep import Sweep
 
 pytestmark = pytest.mark.gates_off
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=False)
+@pytest.mark.statements("podresources-get-needs-its-gate")
 def test_get_is_refused_and_list_still_works(
     ns: Namespace, driver: Driver, podresources: PodResources, words: Wording
 ) -> None:
@@ -36,6 +39,7 @@ def test_get_is_refused_and_list_still_works(
 
 
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=False)
+@pytest.mark.statements("podresources-claims-need-their-gate")
 def test_devices_work_but_are_not_listed(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """Without KubeletPodResourcesDynamicResources, a container gets its device, but List and Get do not show it."""
     claim = ns.create_claim(driver.device_class)
@@ -49,6 +53,7 @@ def test_devices_work_but_are_not_listed(ns: Namespace, driver: Driver, podresou
 
 
 @pytest.mark.gates(DynamicResourceAllocation=False)
+@pytest.mark.statements("dra-off-drops-pod-claims")
 def test_claims_are_dropped_from_a_new_pod(ns: Namespace, podresources: PodResources) -> None:
     """Without DRA, the API server drops a pod's claims, and the pod runs and is listed as one without any."""
     pod = ns.create_pod("user", [Template("never-created")])
@@ -63,6 +68,7 @@ def test_claims_are_dropped_from_a_new_pod(ns: Namespace, podresources: PodResou
 
 
 @pytest.mark.gates(DynamicResourceAllocation=False)
+@pytest.mark.statements("dra-off-components-ignore-claims")
 def test_kubelet_turns_a_driver_away(drivers: Drivers, words: Wording) -> None:
     """Without DRA, the kubelet tells a driver that it has no use for its kind of plugin."""
     driver = drivers.create(with_objects=False)
@@ -87,6 +93,7 @@ def test_list_keeps_a_finished_pod(ns: Namespace, podresources: PodResources) ->
 
 
 @pytest.mark.gates(DRAAdminAccess=False)
+@pytest.mark.statements("admin-access-off-drops-its-fields")
 def test_admin_request_becomes_an_ordinary_one(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAAdminAccess, the field is dropped, and the request waits for a device that is taken."""
     driver = drivers.offer(1)
@@ -99,6 +106,7 @@ def test_admin_request_becomes_an_ordinary_one(ns: Namespace, drivers: Drivers, 
 
 
 @pytest.mark.gates(DRAPrioritizedList=False)
+@pytest.mark.statements("prioritized-list-off-drops-alternatives")
 def test_request_with_alternatives_is_refused(objects: Objects) -> None:
     """Without DRAPrioritizedList, the alternatives are dropped, which leaves a request that is invalid."""
     assert "spec.devices.requests[0]" in objects.refusal(
@@ -107,6 +115,7 @@ def test_request_with_alternatives_is_refused(objects: Objects) -> None:
 
 
 @pytest.mark.gates(DRAResourceClaimDeviceStatus=False)
+@pytest.mark.statements("device-status-off-drops-its-field")
 def test_status_of_a_device_is_dropped(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAResourceClaimDeviceStatus, a driver's report is accepted and not stored."""
     driver = drivers.offer(1)
@@ -118,6 +127,7 @@ def test_status_of_a_device_is_dropped(drivers: Drivers, scheduler: Scheduler) -
 
 
 @pytest.mark.gates(DRAPartitionableDevices=False)
+@pytest.mark.statements("partitions-off-drops-their-fields")
 def test_counters_do_not_limit_allocation(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAPartitionableDevices, counters are dropped, and partitions that overlap are allocated together."""
     whole = [CounterConsumption({"memory": "8Gi"})]
@@ -129,6 +139,7 @@ def test_counters_do_not_limit_allocation(drivers: Drivers, scheduler: Scheduler
 
 
 @pytest.mark.gates(DRAConsumableCapacity=False)
+@pytest.mark.statements("capacity-off-drops-its-fields")
 def test_shareable_device_goes_to_one_claim(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRAConsumableCapacity, a device that allows several allocations is allocated once, with no share."""
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
@@ -138,6 +149,7 @@ def test_shareable_device_goes_to_one_claim(drivers: Drivers, scheduler: Schedul
 
 
 @pytest.mark.gates(DRADeviceTaints=False)
+@pytest.mark.statements("taints-off-drops-taints-and-tolerations")
 def test_tainted_device_is_allocated(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRADeviceTaints, a device's taints are dropped, and it needs no toleration."""
     driver = drivers.offer([DeviceSpec("tainted", fields={"taints": [{"key": "dra.test/k", "effect": "NoSchedule"}]})])
@@ -147,6 +159,7 @@ def test_tainted_device_is_allocated(drivers: Drivers, scheduler: Scheduler) -> 
 
 
 @pytest.mark.gates(DRADeviceBindingConditions=False)
+@pytest.mark.statements("binding-off-drops-its-fields")
 def test_pod_is_bound_without_waiting_for_conditions(drivers: Drivers, scheduler: Scheduler) -> None:
     """Without DRADeviceBindingConditions, a device's conditions are dropped, and its pod is bound at once."""
     conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
@@ -157,6 +170,7 @@ def test_pod_is_bound_without_waiting_for_conditions(drivers: Drivers, scheduler
 
 
 @pytest.mark.gates(DRAExtendedResource=False)
+@pytest.mark.statements("extended-resource-off-drops-its-fields")
 def test_class_does_not_serve_an_extended_resource(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -174,6 +188,7 @@ def test_class_does_not_serve_an_extended_resource(
 @pytest.mark.versions(since="1.34")
 @pytest.mark.gates(ResourceHealthStatus=False)
 @pytest.mark.upstream("U121")
+@pytest.mark.statements("health-needs-its-gate")
 def test_status_of_a_pod_says_nothing_of_health(ns: Namespace, drivers: Drivers) -> None:
     """Without ResourceHealthStatus, a driver's reports never appear in the status of its device's pod."""
     driver = drivers.start(devices=2, health=True)
@@ -190,6 +205,7 @@ def test_status_of_a_pod_says_nothing_of_health(ns: Namespace, drivers: Drivers)
 
 
 @pytest.mark.gates(DRAResourcePoolStatus=False)
+@pytest.mark.statements("pool-status-off-gives-no-answer")
 def test_pool_status_cannot_be_asked_for(ns: Namespace, drivers: Drivers, objects: Objects) -> None:
     """Without DRAResourcePoolStatus, a request for a pool's status is never answered, though the API takes it."""
     driver = drivers.offer()
@@ -199,3 +215,45 @@ def test_pool_status_cannot_be_asked_for(ns: Namespace, drivers: Drivers, object
     ns.create_parked_pod("later", [template]).claim(template)  # So the controller manager is at work.
 
     throughout("no answer", lambda: not objects.api.get(path).get("status"), seconds=3)
+
+
+@pytest.mark.versions(since="1.34")
+@pytest.mark.known_bug("allocation-keeps-gated-fields")
+@pytest.mark.statements("gate-off-drops-result-tolerations-and-time")
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        pytest.param(
+            ("devices", "results", 0, "tolerations"),
+            [{"operator": "Exists"}],
+            id="tolerations",
+            marks=pytest.mark.gates(DRADeviceTaints=False),
+        ),
+        pytest.param(
+            ("allocationTimestamp",),
+            "2025-01-01T00:00:00Z",
+            id="allocationTimestamp",
+            marks=pytest.mark.gates(DRADeviceBindingConditions=False),
+        ),
+    ],
+)
+def test_gated_field_is_dropped_from_an_allocation(ns: Namespace, path: Path, value: object) -> None:
+    """A claim that does not use a gate's feature gets no field of it in its allocation while the gate is off."""
+    sweep = Sweep(ns)
+    body = sweep.specimens("ResourceClaim")[0].body
+    path = ("status", "allocation", *path)
+
+    answer = sweep.try_status(sweep.store(body), with_value(body, path, value))
+
+    assert answer["status"]["allocation"]["devices"]["results"]
+    assert value_at(answer, path) is None, f"the allocation kept its {path[-1]} with the gate off"
+
+
+@pytest.mark.gates(DRADeviceTaints=False)
+@pytest.mark.known_bug("claim-keeps-gated-tolerations")
+@pytest.mark.statements("taints-off-drops-taints-and-tolerations")
+def test_tolerations_are_dropped_from_a_claim(objects: Objects) -> None:
+    """Without DRADeviceTaints, a new claim has no tolerations."""
+    stored = objects.try_out(objects.claim(objects.request(tolerations=[{"operator": "Exists"}])))
+
+    assert "tolerations" not in str(stored["spec"]), "the claim kept its tolerations with the gate off"

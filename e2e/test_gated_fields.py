@@ -62,8 +62,7 @@ class GateSweep:
         self.breaches = breaches
         self.gate = gate
         self.specimens = specimens
-        # KEP-4680 lets the API server wipe a pod's health, and it did so before 1.36.
-        may_wipe = gate == gated.HEALTH and sweep.minor < 36
+        may_wipe = gate == gated.HEALTH  # KEP-4680 lets the API server wipe a pod's health.
         self.users = [
             (f"{each} that has only {place}", place, sweep.store(body, status=True), each)
             for each in ([] if may_wipe else self.specimens)

@@ -3,6 +3,7 @@
 import pytest
 
 from dra_conformance.testing import (
+    Constraint,
     Container,
     CounterConsumption,
     DeviceSpec,
@@ -144,6 +145,7 @@ def test_shareable_device_goes_to_one_claim(drivers: Drivers, scheduler: Schedul
     """Without DRAConsumableCapacity, a device that allows several allocations is allocated once, with no share."""
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
 
+    assert "allowMultipleAllocations" not in str(driver.slices()[0]["spec"])
     assert "shareID" not in scheduler.allocates(driver.device_class).results()[0]
     scheduler.refuses(driver.device_class)
 
@@ -176,7 +178,8 @@ def test_class_does_not_serve_an_extended_resource(
 ) -> None:
     """Without DRAExtendedResource, a pod that asks for a class's resource finds no node, and gets no claim."""
     driver = drivers.offer()
-    driver.create_class("widget", resource=f"{driver.name}/widget")
+    served = driver.create_class("widget", resource=f"{driver.name}/widget")
+    assert "extendedResourceName" not in ns.context.api.get(ns.context.path("DeviceClass", served.name))["spec"]
     scheduler.wait_caught_up()
 
     pod = ns.create_pod("user", containers=[Container("main", limits={f"{driver.name}/widget": 1})])
@@ -257,3 +260,14 @@ def test_tolerations_are_dropped_from_a_claim(objects: Objects) -> None:
     stored = objects.try_out(objects.claim(objects.request(tolerations=[{"operator": "Exists"}])))
 
     assert "tolerations" not in str(stored["spec"]), "the claim kept its tolerations with the gate off"
+
+
+@pytest.mark.gates(DRAConsumableCapacity=False)
+@pytest.mark.known_bug("claim-keeps-gated-constraint")
+@pytest.mark.statements("capacity-off-drops-its-fields")
+def test_claim_with_a_distinct_attribute_is_refused(objects: Objects) -> None:
+    """Without DRAConsumableCapacity, distinctAttribute is dropped, which leaves a constraint that is invalid."""
+    refusal = objects.refusal(objects.claim(constraints=[Constraint("dra.test/model", distinct=True)]))
+
+    assert refusal, "the claim kept its distinctAttribute with the gate off"
+    assert "spec.devices.constraints[0]" in refusal

@@ -15,6 +15,11 @@ SECONDS_BETWEEN_THE_SCHEDULERS_LOOKS = 5
 
 
 @pytest.mark.slow
+@pytest.mark.statements(
+    "binding-waits-for-all-conditions",
+    "binding-proceeds-when-conditions-hold",
+    "binding-conditions-are-copied-to-the-result",
+)
 def test_pod_is_bound_only_when_every_condition_is_true(ns: Namespace, drivers: Drivers) -> None:
     """A device with binding conditions is allocated at once, but its pod is bound only when all of them are true."""
     driver = drivers.start([FABRIC])
@@ -33,6 +38,7 @@ def test_pod_is_bound_only_when_every_condition_is_true(ns: Namespace, drivers: 
 
 
 @pytest.mark.slow
+@pytest.mark.statements("binding-failure-clears-the-allocation")
 def test_failure_condition_makes_the_scheduler_choose_again(drivers: Drivers, scheduler: Scheduler) -> None:
     """When a device reports a binding failure, its pod is not bound with it, and gets the one that replaces it."""
     driver = drivers.offer(0)
@@ -47,6 +53,7 @@ def test_failure_condition_makes_the_scheduler_choose_again(drivers: Drivers, sc
     assert claim.device_names() == ["spare"]
 
 
+@pytest.mark.statements("binds-to-node-pins-the-allocation")
 def test_device_that_binds_to_its_node_ties_the_claim_to_it(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device with bindsToNode is allocated for the chosen node alone, though every node can reach it."""
     driver = drivers.offer(0)

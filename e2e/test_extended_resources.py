@@ -53,6 +53,7 @@ def asking(
 
 
 @pytest.mark.upstream("U098", "U108")
+@pytest.mark.statements("class-serves-its-extended-resource", "pod-status-maps-containers-to-requests")
 def test_container_gets_a_device_for_its_extended_resource(
     ns: Namespace, driver: Driver, serve: Callable[..., str]
 ) -> None:
@@ -76,6 +77,7 @@ def test_container_gets_a_device_for_its_extended_resource(
 
 
 @pytest.mark.upstream("U099")
+@pytest.mark.statements("class-serves-its-extended-resource")
 def test_container_may_ask_for_three_resources(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container that asks for three extended resources gets a device for each."""
     resources = [serve(driver, name) for name in "abc"]
@@ -92,6 +94,7 @@ def test_container_may_ask_for_three_resources(ns: Namespace, driver: Driver, se
         pytest.param((1, 2, 3), id="one-two-three", marks=pytest.mark.upstream("U101")),
     ],
 )
+@pytest.mark.statements("class-serves-its-extended-resource", "extended-claim-asks-for-exact-counts")
 def test_each_container_gets_devices_of_its_own(
     ns: Namespace, drivers: Drivers, serve: Callable[..., str], counts: tuple[int, ...]
 ) -> None:
@@ -112,6 +115,7 @@ def test_each_container_gets_devices_of_its_own(
     ],
 )
 @pytest.mark.known_bug("extended-claim-outlives-its-pod")
+@pytest.mark.statements("extended-claim-goes-with-its-pod", "kubelet-unprepares-finished-pod")
 def test_claim_is_deleted_when_its_pod_has_finished(
     ns: Namespace, driver: Driver, serve: Callable[..., str], status: int, phase: str
 ) -> None:
@@ -128,6 +132,7 @@ def test_claim_is_deleted_when_its_pod_has_finished(
 
 
 @pytest.mark.upstream("U106")
+@pytest.mark.statements("freed-device-wakes-a-waiting-pod", "class-serves-its-extended-resource")
 def test_pod_waits_while_all_devices_are_taken(
     ns: Namespace, drivers: Drivers, serve: Callable[..., str], words: Wording
 ) -> None:
@@ -145,6 +150,7 @@ def test_pod_waits_while_all_devices_are_taken(
 
 
 @pytest.mark.upstream("U107")
+@pytest.mark.statements("class-resource-name-is-an-extended-one")
 def test_malformed_resource_name_is_refused(ns: Namespace, drivers: Drivers) -> None:
     """Neither a class nor a pod may have a malformed name of an extended resource."""
     with pytest.raises(ApiError, match=r"422 .*extendedResourceName"):
@@ -154,6 +160,7 @@ def test_malformed_resource_name_is_refused(ns: Namespace, drivers: Drivers) -> 
 
 
 @pytest.mark.upstream("U109")
+@pytest.mark.statements("extended-claim-asks-for-exact-counts")
 def test_asking_for_none_makes_no_claim(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A pod that asks for zero of an extended resource gets no claim and no device, where one that asks for 1 does."""
     resource = serve(driver)
@@ -166,6 +173,7 @@ def test_asking_for_none_makes_no_claim(ns: Namespace, driver: Driver, serve: Ca
 @pytest.mark.serial
 @pytest.mark.upstream("U110")
 @pytest.mark.known_bug("new-class-wakes-no-pod")
+@pytest.mark.statements("new-mapping-wakes-a-waiting-pod", "resource-without-a-class-gets-no-devices")
 def test_pod_is_woken_when_a_class_takes_on_its_resource(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod that found no node with the resource runs once a class stands for it."""
     pod = ns.create_pod("user", [], [asking(f"{driver.name}/widget")])
@@ -183,6 +191,7 @@ def test_pod_is_woken_when_a_class_takes_on_its_resource(ns: Namespace, driver: 
 
 @since_1_35
 @pytest.mark.upstream("U102")
+@pytest.mark.statements("every-class-has-an-implicit-resource")
 def test_every_class_has_an_implicit_resource(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container may ask by the name of a class, and by an explicit name beside it."""
     limits = {f"deviceclass.resource.kubernetes.io/{driver.name}": 1, serve(driver): 1}
@@ -193,6 +202,7 @@ def test_every_class_has_an_implicit_resource(ns: Namespace, driver: Driver, ser
 @since_1_35
 @pytest.mark.upstream("U103")
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-counts-claims-as-extended-resources", "quota-counts-an-extended-request-once")
 def test_quota_counts_each_device_once_under_every_name(
     ns: Namespace, driver: Driver, serve: Callable[..., str]
 ) -> None:
@@ -215,6 +225,9 @@ def test_quota_counts_each_device_once_under_every_name(
 @pytest.mark.alone
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U111", "U112", "U113")
+@pytest.mark.statements(
+    "device-plugin-serves-the-resource-on-its-node", "resource-has-different-backing-on-different-nodes"
+)
 def test_device_plugin_comes_first_on_its_own_node(
     ns: Namespace, drivers: Drivers, device_plugins: DevicePlugins, cluster: Cluster
 ) -> None:
@@ -243,6 +256,7 @@ def test_device_plugin_comes_first_on_its_own_node(
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.36", until="1.36")
 @pytest.mark.upstream("U172")
+@pytest.mark.statements("extended-resource-pods-outlast-the-gate")
 def test_pod_runs_on_while_the_gate_goes_off_and_on(
     ns: Namespace, driver: Driver, serve: Callable[..., str], cluster: Cluster, words: Wording
 ) -> None:
@@ -285,6 +299,7 @@ takes_extra = pytest.mark.known_bug("init-container-takes-extra-devices")
         shape("init-after-sidecar", 3, ("init", 1), ("sidecar", 1), ("init", 2), ("main", 1), marks=takes_extra),
     ],
 )
+@pytest.mark.statements("init-containers-get-extended-resources", "extended-claim-asks-for-exact-counts")
 def test_pod_takes_the_most_that_its_containers_need_at_once(
     ns: Namespace, drivers: Drivers, serve: Callable[..., str], asked: list[tuple[str, Role, int]], most: int
 ) -> None:
@@ -307,6 +322,7 @@ def test_pod_takes_the_most_that_its_containers_need_at_once(
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("request-filter-ignored")
+@pytest.mark.statements("podresources-lists-only-assigned-devices")
 def test_each_container_is_listed_with_its_own_devices(
     ns: Namespace, driver: Driver, serve: Callable[..., str], podresources: PodResources
 ) -> None:
@@ -324,6 +340,7 @@ def test_each_container_is_listed_with_its_own_devices(
 @pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.known_bug("departed-plugin-blocks-its-resource")
+@pytest.mark.statements("resource-has-different-backing-on-different-nodes")
 def test_class_takes_over_from_a_device_plugin_that_has_gone(
     ns: Namespace, driver: Driver, device_plugins: DevicePlugins, scheduler: Scheduler
 ) -> None:
@@ -348,6 +365,7 @@ def rivals(driver: Driver) -> list[DeviceClass]:
 
 @pytest.mark.known_bug("competing-classes-lose-the-resource")
 @pytest.mark.parametrize("deleted", [0, 1], ids=["older", "newer"])
+@pytest.mark.statements("class-serves-its-extended-resource")
 def test_resource_stays_while_one_of_its_classes_does(
     driver: Driver, scheduler: Scheduler, rivals: list[DeviceClass], deleted: int
 ) -> None:
@@ -367,6 +385,11 @@ def test_resource_stays_while_one_of_its_classes_does(
         pytest.param(Way("implicit"), marks=[pytest.mark.versions(since="1.35"), pytest.mark.upstream("U170")]),
     ],
     ids=str,
+)
+@pytest.mark.statements(
+    "upgrade-leaves-running-pods-alone",
+    "upgrade-lets-one-version-end-the-others-pods",
+    "extended-claim-goes-with-its-pod",
 )
 def test_extended_resource_is_kept_through_each_step(holders: Holders, driver: Driver, trip: Trip, way: Way) -> None:
     """A pod keeps its extended resource through each step, and the claim of one that goes after a step goes too."""

@@ -7,6 +7,7 @@ from dra_conformance.testing import Cluster, Driver, Drivers, Namespace, Schedul
 pytestmark = [pytest.mark.failover, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
 
 
+@pytest.mark.statements("scheduler-state-is-in-the-claims", "freed-device-wakes-a-waiting-pod")
 def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster, words: Wording
 ) -> None:
@@ -29,6 +30,9 @@ def test_new_leader_of_the_scheduler_takes_over_devices_and_waiting_pods(
     assert waiting.devices() == driver.devices()
 
 
+@pytest.mark.statements(
+    "template-yields-a-claim-for-each-pod", "unused-claim-is-deallocated", "generated-claim-goes-with-its-pod"
+)
 def test_new_leader_of_the_controller_manager_takes_over_claims(
     ns: Namespace, driver: Driver, cluster: Cluster
 ) -> None:

@@ -86,6 +86,9 @@ def assert_freed(ns: Namespace) -> Callable[[Holder, Claim], None]:
 
 
 @pytest.mark.each_way(only=not_plainly_named)
+@pytest.mark.statements(
+    "kubelet-prepares-before-pod-starts", "kubelet-passes-cdi-ids-to-runtime", "container-gets-only-named-claims"
+)
 def test_device_is_prepared_first_and_reaches_only_its_holder(holders: Holders, driver: Driver, way: Way) -> None:
     """No container starts before the prepare. The holder gets device and configuration, and its neighbour no trace."""
     served = holders.serve(driver, [driver.config({"set-by": "class"})])
@@ -111,6 +114,7 @@ def test_device_is_prepared_first_and_reaches_only_its_holder(holders: Holders, 
 
 
 @pytest.mark.each_way
+@pytest.mark.statements("prepare-failure-is-reported-and-retried", "container-keeps-devices-for-life")
 def test_holder_that_crashes_keeps_its_device(holders: Holders, driver: Driver, served: DeviceClass, way: Way) -> None:
     """After a failed prepare has been repeated, a container that keeps crashing has the same claim at each start."""
     with driver.failing(PREPARE):
@@ -131,6 +135,9 @@ def test_holder_that_crashes_keeps_its_device(holders: Holders, driver: Driver, 
 
 
 @pytest.mark.each_way(only=not_plainly_named)
+@pytest.mark.statements(
+    "kubelet-unprepares-after-last-pod", "pod-stays-until-unprepared", "reservation-of-a-live-pod-is-kept"
+)
 def test_deleted_pod_gives_its_device_back_in_order(
     holders: Holders, driver: Driver, served: DeviceClass, assert_freed: Callable[[Holder, Claim], None], way: Way
 ) -> None:
@@ -162,6 +169,7 @@ def test_deleted_pod_gives_its_device_back_in_order(
     only=lambda way: way not in (Way("named"), Way("extended")),
     bugs={"extended-claim-outlives-its-pod": lambda way: way.source == "extended"},
 )
+@pytest.mark.statements("kubelet-unprepares-finished-pod", "reservation-of-a-finished-pod-is-dropped")
 def test_finished_pod_gives_its_device_back(
     ns: Namespace,
     holders: Holders,
@@ -186,6 +194,7 @@ def test_finished_pod_gives_its_device_back(
 
 @pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+@pytest.mark.statements("kubelet-unprepares-after-last-pod", "reservation-of-a-removed-pod-is-dropped")
 def test_force_deleted_pod_gives_its_device_back(
     holders: Holders, driver: Driver, served: DeviceClass, assert_freed: Callable[[Holder, Claim], None], way: Way
 ) -> None:
@@ -203,6 +212,7 @@ def test_force_deleted_pod_gives_its_device_back(
     only=in_a_main_container_but_not_plainly_named,
     bugs={"extended-claim-outlives-its-pod": lambda way: way == Way("extended")},
 )
+@pytest.mark.statements("reserved-claim-stays-allocated", "deleted-claim-is-deallocated-and-goes")
 def test_claim_in_use_outlasts_its_deletion(
     ns: Namespace, holders: Holders, driver: Driver, served: DeviceClass, way: Way
 ) -> None:
@@ -224,6 +234,7 @@ def test_claim_in_use_outlasts_its_deletion(
 
 
 @pytest.mark.each_way(only=lambda way: way not in (Way("named"), Way("extended")))
+@pytest.mark.statements("freed-device-wakes-a-waiting-pod")
 def test_device_has_one_holder_at_a_time(holders: Holders, drivers: Drivers, words: Wording, way: Way) -> None:
     """A pod waits for as long as another holds the only device in the same way, and gets it when that has gone."""
     driver = drivers.offer(1)
@@ -244,6 +255,7 @@ def test_device_has_one_holder_at_a_time(holders: Holders, drivers: Drivers, wor
     only=lambda way: in_a_main_container(way) and way.source != "named",
     bugs={"long-name-gets-no-extended-claim": lambda way: way.by_resource},
 )
+@pytest.mark.statements("claim-is-allocated-when-a-pod-needs-it")
 def test_longest_name_gets_a_claim(holders: Holders, drivers: Drivers, way: Way) -> None:
     """A pod or a group whose name has the 253 characters that are allowed gets a claim like any other."""
     driver = drivers.offer()
@@ -259,6 +271,9 @@ def test_longest_name_gets_a_claim(holders: Holders, drivers: Drivers, way: Way)
 
 @pytest.mark.each_way
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements(
+    "podresources-lists-claims-of-container", "podresources-lists-sidecars", "podresources-get-agrees-with-list"
+)
 def test_podresources_lists_the_device_under_its_holder(
     holders: Holders, served: DeviceClass, podresources: PodResources, way: Way
 ) -> None:
@@ -287,6 +302,9 @@ def test_podresources_lists_the_device_under_its_holder(
 )
 @pytest.mark.versions(since="1.34")
 @pytest.mark.gates(ResourceHealthStatus=True)
+@pytest.mark.statements(
+    "health-appears-in-container-status", "health-is-reported-for-each-container", "health-change-updates-pods"
+)
 def test_health_is_shown_for_the_holder(holders: Holders, drivers: Drivers, cluster: Cluster, way: Way) -> None:
     """A pod's status follows the health of the device that a running container holds, and keeps to the last report."""
     driver = drivers.start(health=True)
@@ -307,6 +325,7 @@ def test_health_is_shown_for_the_holder(holders: Holders, drivers: Drivers, clus
 
 @pytest.mark.each_way(bugs={"taint-spares-extended-resources": lambda way: way.by_resource})
 @pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.statements("no-execute-taint-evicts", "taint-affects-only-users-of-the-device")
 def test_no_execute_evicts_the_holder_of_that_device(holders: Holders, drivers: Drivers, way: Way) -> None:
     """A NoExecute taint evicts the pod that holds the device, and not one that holds another in the same way."""
     driver = drivers.offer(0)
@@ -327,6 +346,7 @@ def test_no_execute_evicts_the_holder_of_that_device(holders: Holders, drivers: 
 
 @pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.statements("no-schedule-taint-keeps-a-device-from-claims", "taint-that-ends-has-no-more-effect")
 def test_tainted_device_is_withheld_until_it_is_clean(
     holders: Holders, drivers: Drivers, words: Wording, way: Way
 ) -> None:
@@ -355,6 +375,7 @@ def allocated_claim(ns: Namespace) -> Claim:
 
 @pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @has_binding
+@pytest.mark.statements("binding-waits-for-all-conditions", "binding-proceeds-when-conditions-hold")
 def test_holder_is_bound_only_when_its_device_is_ready(
     ns: Namespace, holders: Holders, drivers: Drivers, way: Way
 ) -> None:
@@ -371,6 +392,7 @@ def test_holder_is_bound_only_when_its_device_is_ready(
 
 @pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @has_binding
+@pytest.mark.statements("binding-failure-clears-the-allocation")
 def test_holder_gets_another_device_when_binding_fails(
     ns: Namespace, holders: Holders, drivers: Drivers, way: Way
 ) -> None:
@@ -390,6 +412,7 @@ def test_holder_gets_another_device_when_binding_fails(
 
 @pytest.mark.each_way(only=in_a_main_container)
 @has_binding
+@pytest.mark.statements("unused-claim-is-deallocated")
 def test_pod_that_goes_before_it_is_bound_gives_its_device_back(
     ns: Namespace, holders: Holders, drivers: Drivers, assert_freed: Callable[[Holder, Claim], None], way: Way
 ) -> None:
@@ -406,6 +429,7 @@ def test_pod_that_goes_before_it_is_bound_gives_its_device_back(
 
 @pytest.mark.each_way(only=in_a_main_container_but_not_plainly_named)
 @pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.statements("shares-never-exceed-capacity", "unasked-capacity-takes-the-default")
 def test_holders_share_a_device_up_to_its_capacity(
     holders: Holders, drivers: Drivers, words: Wording, way: Way
 ) -> None:
@@ -453,6 +477,7 @@ under_other_names = [pytest.mark.versions(since="1.35"), pytest.mark.gates(DRAEx
     ],
 )
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-limits-devices-by-class", "quota-counts-an-extended-request-once")
 def test_quota_counts_a_holder_once_and_stops_the_next(
     ns: Namespace,
     holders: Holders,
@@ -494,6 +519,7 @@ def test_quota_counts_a_holder_once_and_stops_the_next(
 @pytest.mark.versions(since="1.35")
 @pytest.mark.gates(DRAExtendedResource=True)
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-counts-claims-as-extended-resources")
 def test_quota_on_the_implicit_name_needs_no_explicit_one(
     ns: Namespace, drivers: Drivers, objects: Objects, words: Wording
 ) -> None:
@@ -511,6 +537,7 @@ def test_quota_on_the_implicit_name_needs_no_explicit_one(
 @pytest.mark.each_way(only=lambda way: in_a_main_container_but_not_plainly_named(way) or way.by_resource)
 @pytest.mark.disruptive
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("kubelet-checkpoints-prepared-claims")
 def test_holder_outlasts_a_restart_of_the_kubelet(
     holders: Holders, driver: Driver, served: DeviceClass, cluster: Cluster, podresources: PodResources, way: Way
 ) -> None:
@@ -533,6 +560,7 @@ def test_holder_outlasts_a_restart_of_the_kubelet(
 @pytest.mark.each_way(only=lambda way: str(way) in ("generated-init", "extended-sidecar", "group-generated"))
 @pytest.mark.disruptive
 @pytest.mark.nodes(2)
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_holder_has_its_device_again_after_a_power_cut(
     holders: Holders, drivers: Drivers, cluster: Cluster, way: Way
 ) -> None:
@@ -554,6 +582,7 @@ def test_holder_has_its_device_again_after_a_power_cut(
 
 
 @pytest.mark.gates(DRAExtendedResource=True)
+@pytest.mark.statements("resources-and-claims-share-the-devices", "kubelet-prepares-every-claim-of-the-pod")
 def test_pod_holds_devices_in_several_ways_at_once(
     ns: Namespace, holders: Holders, driver: Driver, served: DeviceClass
 ) -> None:

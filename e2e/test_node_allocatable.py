@@ -32,6 +32,7 @@ def charged(pod: Pod) -> dict[str, int]:
     only=lambda way: way.role == "main" or way.source == "named",
     bugs={"node-memory-stops-extended-resources": lambda way: way.by_resource},
 )
+@pytest.mark.statements("pod-status-lists-mapped-resources", "mapping-multiplies-the-device-count")
 def test_pod_is_charged_for_the_memory_of_its_devices(
     ns: Namespace, holders: Holders, drivers: Drivers, objects: Objects, way: Way
 ) -> None:
@@ -52,6 +53,7 @@ def test_pod_is_charged_for_the_memory_of_its_devices(
 
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.statements("mapping-multiplies-the-consumed-capacity")
 def test_share_of_a_device_is_charged_by_what_it_consumes(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, objects: Objects
 ) -> None:
@@ -68,6 +70,7 @@ def test_share_of_a_device_is_charged_by_what_it_consumes(
 
 
 @pytest.mark.serial
+@pytest.mark.statements("mapped-resources-count-against-the-node", "placed-pods-mapped-resources-stay-counted")
 def test_free_device_waits_while_its_node_lacks_the_memory(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster, objects: Objects, words: Wording
 ) -> None:
@@ -85,6 +88,7 @@ def test_free_device_waits_while_its_node_lacks_the_memory(
     scheduler.pod_of(second).wait_scheduled()
 
 
+@pytest.mark.statements("mapped-claim-is-not-shared-between-pods")
 def test_claim_on_a_nodes_memory_serves_one_pod_at_a_time(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, objects: Objects
 ) -> None:
@@ -103,6 +107,7 @@ def test_claim_on_a_nodes_memory_serves_one_pod_at_a_time(
 
 
 @pytest.mark.known_bug("node-memory-of-another-drivers-device")
+@pytest.mark.statements("mapping-is-that-of-the-allocated-device")
 def test_namesake_of_another_driver_does_not_change_the_charge(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, objects: Objects
 ) -> None:

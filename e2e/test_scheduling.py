@@ -29,6 +29,11 @@ PROTECTION = "resource.kubernetes.io/delete-protection"
 
 @pytest.mark.versions(since="1.31", of="kubelet")  # Older ones lose count of pods that start at the same moment.
 @pytest.mark.upstream("U015", "U016")
+@pytest.mark.statements(
+    "claim-of-several-waiting-pods-is-allocated-once",
+    "allocated-claim-is-reserved-for-further-pods",
+    "containers-can-share-a-claim",
+)
 def test_pods_created_together_share_the_only_device(ns: Namespace, drivers: Drivers) -> None:
     """Five pods of one claim, three of them with two containers, all run with the node's single device."""
     driver = drivers.start(devices=1)
@@ -48,6 +53,7 @@ def test_pods_created_together_share_the_only_device(ns: Namespace, drivers: Dri
 
 @pytest.mark.slow
 @pytest.mark.upstream("U026")
+@pytest.mark.statements("freed-device-wakes-a-waiting-pod", "template-yields-a-claim-for-each-pod")
 def test_pods_take_turns_on_one_device(ns: Namespace, drivers: Drivers) -> None:
     """Of five pods with a claim each, one at a time is scheduled, and each gets the device after the last has gone."""
     driver = drivers.start(devices=1)
@@ -66,6 +72,7 @@ def test_pods_take_turns_on_one_device(ns: Namespace, drivers: Drivers) -> None:
 
 
 @structured
+@pytest.mark.statements("device-in-flight-is-taken")
 def test_pods_that_come_at_once_get_different_devices(scheduler: Scheduler, drivers: Drivers) -> None:
     """Twelve claims that are scheduled in a rush on twelve devices get one each."""
     driver = drivers.offer(12)
@@ -79,6 +86,7 @@ def test_pods_that_come_at_once_get_different_devices(scheduler: Scheduler, driv
 
 @pytest.mark.versions(since="1.31", until="1.31")  # Later the list has room for 256, which is more than a node.
 @pytest.mark.upstream("U187")
+@pytest.mark.statements("full-claim-keeps-further-pods-waiting", "allocated-claim-is-reserved-for-further-pods")
 def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns: Namespace, drivers: Drivers) -> None:
     """32 pods are scheduled on one claim, and the next is not."""
     claim = ns.create_claim(drivers.offer(1).device_class)
@@ -92,6 +100,7 @@ def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns: Namespace, drivers: 
 
 @structured
 @pytest.mark.nodes(2)
+@pytest.mark.statements("pod-goes-where-its-devices-are")
 def test_pod_of_an_allocated_claim_must_go_to_its_node(
     ns: Namespace, drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -106,6 +115,7 @@ def test_pod_of_an_allocated_claim_must_go_to_its_node(
 
 @structured
 @pytest.mark.nodes(2)
+@pytest.mark.statements("scheduler-never-deallocates-a-claim-in-use")
 def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(
     ns: Namespace, drivers: Drivers, cluster: Cluster, words: Wording
 ) -> None:
@@ -122,6 +132,7 @@ def test_claim_of_another_consumer_is_not_deallocated_for_a_pod(
 
 
 @structured
+@pytest.mark.statements("scheduler-adds-the-finalizer-before-it-allocates")
 def test_allocated_claim_is_never_without_its_protection(drivers: Drivers, scheduler: Scheduler) -> None:
     """The scheduler adds the finalizer that keeps a claim from being deleted before it writes the allocation."""
     claim = scheduler.allocates(drivers.offer().device_class)
@@ -133,6 +144,7 @@ def test_allocated_claim_is_never_without_its_protection(drivers: Drivers, sched
 
 @structured
 @pytest.mark.known_bug("controller-ignores-claims")
+@pytest.mark.statements("deleted-claim-is-deallocated-and-goes")
 def test_deleted_claim_that_nothing_uses_loses_its_protection(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler
 ) -> None:
@@ -150,6 +162,7 @@ def test_deleted_claim_that_nothing_uses_loses_its_protection(
 
 
 @structured
+@pytest.mark.statements("claim-keeps-finalizers-of-others", "claim-finalizer-goes-with-the-allocation")
 def test_finalizer_of_someone_else_is_left_alone(ns: Namespace, drivers: Drivers) -> None:
     """A claim keeps another controller's finalizer while it is allocated, and when it is deallocated."""
     claim = ns.create_claim(drivers.offer().device_class)
@@ -169,6 +182,7 @@ def test_finalizer_of_someone_else_is_left_alone(ns: Namespace, drivers: Drivers
 @structured
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U183")
+@pytest.mark.statements("allocation-without-node-selector-serves-any-node", "kubelet-prepares-on-each-node")
 def test_pods_on_two_nodes_share_a_network_device(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """A device that every node can reach is prepared on each node where a pod of its claim runs."""
     driver = drivers.start(devices=0, nodes=cluster.nodes[:2])
@@ -184,6 +198,7 @@ def test_pods_on_two_nodes_share_a_network_device(ns: Namespace, drivers: Driver
 @pytest.mark.versions(since="1.32")
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U031")
+@pytest.mark.statements("selector-with-unknown-field-aborts", "selector-can-test-for-a-field")
 def test_selector_that_fails_on_one_node_blocks_the_pod(
     drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -199,6 +214,9 @@ def test_selector_that_fails_on_one_node_blocks_the_pod(
     scheduler.refuses(driver.request(selectors=[fast]), because=words.selector_failed)
 
 
+@pytest.mark.statements(
+    "claim-being-deleted-gets-no-new-pod", "reserved-claim-stays-allocated", "deleted-claim-is-deallocated-and-goes"
+)
 def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(
     ns: Namespace, driver: Driver, scheduler: Scheduler
 ) -> None:
@@ -224,6 +242,7 @@ def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(
 
 @pytest.mark.serial
 @pytest.mark.upstream("U027")
+@pytest.mark.statements("pod-waits-for-a-missing-class", "class-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_class_appears(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod whose class does not exist is scheduled once it does."""
     claim = ns.create_claim(DeviceClass(f"late.{driver.name}", driver.name))
@@ -238,6 +257,7 @@ def test_pod_is_woken_when_its_class_appears(ns: Namespace, driver: Driver, word
 @structured
 @pytest.mark.serial
 @pytest.mark.upstream("U028")
+@pytest.mark.statements("class-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_class_is_edited(drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod whose class matches nothing is scheduled once the class is changed to match."""
     driver = drivers.offer()
@@ -252,6 +272,7 @@ def test_pod_is_woken_when_its_class_is_edited(drivers: Drivers, scheduler: Sche
 @pytest.mark.versions(since="1.31")
 @pytest.mark.serial
 @pytest.mark.upstream("U029")
+@pytest.mark.statements("slice-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_driver_starts(ns: Namespace, drivers: Drivers, words: Wording) -> None:
     """A pod that found no device runs once the driver has started and published some."""
     driver = drivers.create()
@@ -267,6 +288,7 @@ def test_pod_is_woken_when_its_driver_starts(ns: Namespace, drivers: Drivers, wo
 
 @structured
 @pytest.mark.serial
+@pytest.mark.statements("freed-device-wakes-a-waiting-pod")
 def test_pod_is_woken_when_a_device_is_freed(drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod that found the only device taken is scheduled once that is deallocated."""
     driver = drivers.offer(1)
@@ -296,6 +318,7 @@ def test_claim_that_a_pod_lists_twice_is_allocated_once(ns: Namespace, drivers: 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("scoring-trips-over-an-allocated-claim")
+@pytest.mark.statements("allocated-claim-is-reserved-for-further-pods", "claim-is-allocated-when-a-pod-needs-it")
 def test_pod_with_a_choice_of_nodes_may_have_an_allocated_and_a_new_claim(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler
 ) -> None:

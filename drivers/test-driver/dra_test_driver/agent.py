@@ -11,6 +11,7 @@ from dra_test_driver import Json
 from dra_test_driver.calls import Fault
 from dra_test_driver.controller import Controller
 from dra_test_driver.device_plugin import serve_device_plugin
+from dra_test_driver.health import entry
 from dra_test_driver.kube import Kube, RequestError
 from dra_test_driver.plugin import Places, Plugin
 from dra_test_driver.podresources import PodResourcesClient
@@ -93,6 +94,14 @@ class Agent:
         plugin = self._plugins[driver]
         (plugin.serve if on else plugin.cease_serving)()
 
+    def unregister(self, driver: str) -> None:
+        self._publisher.forget(driver)
+        self._plugins[driver].unregister()
+
+    def offer_services(self, driver: str, services: list[str]) -> None:
+        """Instances that start from now on have these services."""
+        self._plugins[driver].services = services
+
     def connections(self, driver: str) -> list[int]:
         return self._plugins[driver].connections()
 
@@ -100,6 +109,9 @@ class Agent:
         if not (health := self._plugins[driver].health).versions:
             raise ValueError(f"{driver} was made without a health service")
         health.set(pool, device, state, message, timeout)
+
+    def send_health(self, driver: str, reports: list[tuple[str, str, str, str, int]], instance: str) -> None:
+        self._plugins[driver].health.send([entry(*report) for report in reports], instance)
 
     def add_device_plugin(self, name: str, resource: str, ids: list[str]) -> None:
         self._check(name)
@@ -147,8 +159,8 @@ class Agent:
     def in_use(self, driver: str) -> list[str]:
         return list(filter(self._plugins[driver].devices.in_use, self.prepared(driver)))
 
-    def pod_resources(self, method: str, request: Json, namespace: str) -> Json:
-        return self._pod_resources.read(method, request, namespace)
+    def pod_resources(self, method: str, request: Json, namespace: str, old: bool = False) -> Json:
+        return self._pod_resources.read(method, request, namespace, old=old)
 
     def flood_pod_resources(self, count: int) -> list[str]:
         return self._pod_resources.flood(count)

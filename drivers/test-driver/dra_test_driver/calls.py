@@ -14,12 +14,13 @@ from dra_test_driver import Json
 class Fault:
     method: str
     action: str
-    """`hold` the call, `fail` it as a whole, `refuse` its claims one by one, or `omit` them from the reply."""
+    """`hold` the call, `fail` it as a whole, `refuse` its claims one by one, `omit` them from the reply, or
+    `misname` them, which puts their results under UIDs that were not asked for."""
     claim: str | None = None
     """The fault applies only to the claim of this name."""
 
     def __post_init__(self) -> None:
-        if self.action not in ("hold", "fail", "refuse", "omit"):
+        if self.action not in ("hold", "fail", "refuse", "omit", "misname"):
             raise ValueError(f"unknown fault {self.action!r}")
 
 

@@ -20,7 +20,8 @@ class Devices:
         self._cdi_dir = cdi_dir
         self._folder = plugin_dir / "devices"
         self.reply = "plain"
-        """Other replies give a device `two-cdi-ids`, name `no-request` for it, or name `every-request`."""
+        """Other replies give a device `two-cdi-ids` or `no-cdi-id`, name `no-request` or `every-request` for it, or
+        have `no-device` at all."""
 
     def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
         """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
@@ -44,7 +45,7 @@ class Devices:
                 "mounts": [{"hostPath": str(pipe), "containerPath": path, "options": ["bind", "rw"]}],
             }
             specs.append({"name": name, "containerEdits": edits})
-            cdi_ids = [cdi_id]
+            cdi_ids = [] if self.reply == "no-cdi-id" else [cdi_id]
             if self.reply == "two-cdi-ids":
                 specs.append({"name": f"{name}-more", "containerEdits": {"env": [f"DRA_MORE_{index}={grant.device}"]}})
                 cdi_ids.append(f"{cdi_id}-more")
@@ -58,7 +59,7 @@ class Devices:
             draft = self.spec_file(uid).with_suffix(".draft")
             draft.write_text(json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": specs}))
             draft.replace(self.spec_file(uid))
-        return replies
+        return [] if self.reply == "no-device" else replies
 
     def unprepare(self, uid: str) -> None:
         self.spec_file(uid).unlink(missing_ok=True)

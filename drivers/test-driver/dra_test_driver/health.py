@@ -12,23 +12,42 @@ _SECONDS_BETWEEN_REPEATS = 10
 """The kubelet forgets a report after 30 s."""
 
 
+def entry(pool: str, device: str, state: str, message: str, timeout: int) -> Json:
+    return {"device": {"pool": pool, "name": device}, "state": state, "message": message, "timeout": timeout}
+
+
 class Health:
+    """Every stream repeats what was `set`, until a test takes over with `send`."""
+
     def __init__(self) -> None:
         self.versions: list[str] = []
         """These versions of the service are offered."""
         self._changed = threading.Condition()
         self._entries: dict[tuple[str, str], Json] = {}
+        self._repeats = True
+        self._unsent: dict[str, list[list[Json]]] = {}
+        """These reports wait for a stream, by the instance of the driver that is to send them."""
 
     def set(self, pool: str, device: str, state: str, message: str, timeout: int) -> None:
         with self._changed:
-            entry = {"device": {"pool": pool, "name": device}, "state": state, "message": message, "timeout": timeout}
-            self._entries = self._entries | {(pool, device): entry}
+            self._entries = self._entries | {(pool, device): entry(pool, device, state, message, timeout)}
+            self._repeats = True
             self._changed.notify_all()
 
-    def watch(self, _: Json, context: grpc.ServicerContext) -> Iterator[Json]:
+    def send(self, entries: list[Json], instance: str) -> None:
+        """Have that instance send one report with just these entries, and repeat nothing."""
+        with self._changed:
+            self._repeats = False
+            self._unsent.setdefault(instance, []).append(entries)
+            self._changed.notify_all()
+
+    def watch(self, _: Json, context: grpc.ServicerContext, instance: str = "") -> Iterator[Json]:
         while context.is_active():
-            sent = self._entries
-            yield {"entries": [entry | {"time": int(time.time())} for entry in sent.values()]}
             with self._changed:
-                if self._entries is sent:
+                known = self._entries
+                reports = self._unsent.pop(instance, []) + ([list(known.values())] if self._repeats else [])
+            for report in reports:
+                yield {"entries": [each | {"time": int(time.time())} for each in report]}
+            with self._changed:
+                if self._entries is known and instance not in self._unsent:
                     self._changed.wait(_SECONDS_BETWEEN_REPEATS)

@@ -34,7 +34,7 @@ class Plugin:
         """`offered` names the devices to report to a 1.30 kubelet, which publishes slices for its drivers."""
         self.name = name
         self.calls = CallLog()
-        self._services = services
+        self.services = services
         self._places = places
         self._read_claim = read_claim
         self._offered = offered
@@ -76,10 +76,16 @@ class Plugin:
 
     def stop(self, instance: str | None = None, *, leave_sockets: bool = False) -> None:
         """Stop one instance, or all."""
-        for name in [name for name in self._registrars if instance in (None, name)]:
+        for name in [name for name in self._registrars | self._servers if instance in (None, name)]:
             with self.calls.record("Stop", instance=name):
-                self._registrars.pop(name).close(leave_socket=leave_sockets)
+                if registrar := self._registrars.pop(name, None):
+                    registrar.close(leave_socket=leave_sockets)
                 self.cease_serving(name, leave_socket=leave_sockets)
+
+    def unregister(self) -> None:
+        """Remove the sockets that register it, and go on serving."""
+        while self._registrars:
+            self._registrars.popitem()[1].close()
 
     def connections(self) -> list[int]:
         return [inode for server in self._servers.values() for inode in server.connections()]
@@ -99,10 +105,9 @@ class Plugin:
         return self._registrar(instance) if self.shares_socket else self._folder / f"dra{instance}.sock"
 
     def _all_services(self, instance: str) -> dict[wire.Service, dict[str, wire.Handler]]:
-        services = {wire.DRA[version]: self._handlers(version, instance) for version in self._services}
-        return services | {
-            wire.HEALTH[each]: {"NodeWatchResources": self.health.watch} for each in self.health.versions
-        }
+        services = {wire.DRA[version]: self._handlers(version, instance) for version in self.services}
+        watch: wire.Handler = partial(self.health.watch, instance=instance)
+        return services | {wire.HEALTH[each]: {"NodeWatchResources": watch} for each in self.health.versions}
 
     def _handlers(self, version: str, instance: str) -> dict[str, wire.Handler]:
         handlers: dict[str, wire.Handler] = {
@@ -134,13 +139,15 @@ class Plugin:
         claims = request["claims"]
         with self.calls.record(method, service=version, instance=instance, claims=claims) as note:
             self._obey_faults(method, [claim["name"] for claim in claims], context, note)
+            misnamed = [claim["uid"] for claim in claims if self.calls.has_fault(method, "misname", [claim["name"]])]
             results = {
                 claim["uid"]: self._serve_claim(method, claim)
                 for claim in claims
-                if not self.calls.has_fault(method, "omit", [claim["name"]])
+                if claim["uid"] not in misnamed and not self.calls.has_fault(method, "omit", [claim["name"]])
             }
             note(results=results)
-        return {"claims": {uid: _on_the_wire(result, version) for uid, result in results.items()}}
+        answers = {uid: _on_the_wire(result, version) for uid, result in results.items()}
+        return {"claims": answers | {f"not-{uid}": {} for uid in misnamed}}
 
     def _serve_claim(self, method: str, claim: Json) -> Json:
         """Return the claim's result, with some facts that only the history gets."""

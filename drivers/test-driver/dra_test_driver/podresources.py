@@ -15,11 +15,11 @@ class PodResourcesClient:
         self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
         self._turn = threading.Lock()
 
-    def read(self, method: str, request: Json, namespace: str) -> Json:
-        """Pods of other namespaces never leave the node: they may be another tenant's."""
+    def read(self, method: str, request: Json, namespace: str, *, old: bool = False) -> Json:
+        """Pods of other namespaces never leave the node: they may be another tenant's. `old` asks v1alpha1."""
         with self._turn:
             start = time.time()
-            answer = wire.call(self._socket, wire.POD_RESOURCES, method, request)
+            answer = wire.call(self._socket, wire.OLD_POD_RESOURCES if old else wire.POD_RESOURCES, method, request)
             end = time.time()
             time.sleep(_PAUSE_SECONDS)
         if "pods" in answer.get("reply", {}):

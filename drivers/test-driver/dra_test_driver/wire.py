@@ -31,6 +31,7 @@ class Service:
 
 REGISTRATION = Service("pluginregistration.Registration", "pluginregistration.Registration")
 POD_RESOURCES = Service("v1.PodResourcesLister", "v1.PodResourcesLister")
+OLD_POD_RESOURCES = Service("v1alpha1.PodResourcesLister", "v1.PodResourcesLister")
 HEALTH = {
     version: Service(f"{version}.DRAResourceHealth", "health.Reporter", f"{version}.DRAResourceHealth")
     for version in ("v1", "v1alpha1")

@@ -19,6 +19,12 @@ pytestmark = pytest.mark.claims
 
 
 @pytest.mark.upstream("U013", "U023", "U048")
+@pytest.mark.statements(
+    "kubelet-passes-cdi-ids-to-runtime",
+    "kubelet-unprepares-after-last-pod",
+    "kubelet-discovers-plugin-socket",
+    "kubelet-calls-announced-endpoint",
+)
 def test_device_of_a_named_claim_reaches_the_container(ns: Namespace, driver: Driver) -> None:
     """A pod gets the device allocated to its claim, which is prepared once, unprepared once, and deallocated."""
     claim = ns.create_claim(driver.device_class)
@@ -36,6 +42,9 @@ def test_device_of_a_named_claim_reaches_the_container(ns: Namespace, driver: Dr
 
 
 @pytest.mark.upstream("U011", "U012")
+@pytest.mark.statements(
+    "containers-can-share-a-claim", "generated-claim-is-owned-by-its-pod", "generated-claim-goes-with-its-pod"
+)
 def test_containers_of_a_pod_share_its_generated_claim(ns: Namespace, driver: Driver) -> None:
     """A template yields one claim, owned by the pod and deleted with it, whose device every container gets."""
     template = ns.create_template(driver.device_class)
@@ -52,6 +61,7 @@ def test_containers_of_a_pod_share_its_generated_claim(ns: Namespace, driver: Dr
 
 
 @pytest.mark.known_bug("one-pods-claims-collide")
+@pytest.mark.statements("requests-get-distinct-devices")
 def test_claims_of_one_pod_get_different_devices(ns: Namespace, driver: Driver) -> None:
     """Two claims that are allocated together, for one pod, do not get the same device."""
     one, two = (ns.create_claim(driver.device_class, name=name) for name in ("one", "two"))
@@ -63,6 +73,7 @@ def test_claims_of_one_pod_get_different_devices(ns: Namespace, driver: Driver) 
 
 
 @pytest.mark.known_bug("untimed-allocation-is-refused")
+@pytest.mark.statements("allocated-claim-is-reserved-for-further-pods")
 def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns: Namespace, driver: Driver) -> None:
     """A pod is scheduled with a claim that has an allocation without a timestamp, as older releases wrote them."""
     claim = ns.create_claim(driver.device_class)
@@ -75,6 +86,7 @@ def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns: Namespace, driv
 
 
 @pytest.mark.upstream("U019")
+@pytest.mark.statements("allocation-records-all-configuration", "allocation-records-configuration-source")
 def test_configuration_of_class_and_claim_reaches_the_container(ns: Namespace, driver: Driver) -> None:
     """The driver gets the configuration of the class, and after it that of the claim."""
     tuned = driver.create_class("tuned", config=[driver.config({"set-by": "admin"})])
@@ -91,6 +103,7 @@ def test_configuration_of_class_and_claim_reaches_the_container(ns: Namespace, d
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.upstream("U036")
+@pytest.mark.statements("container-request-narrows-claim", "claim-configuration-keeps-its-requests")
 def test_container_gets_only_the_requests_that_it_names(ns: Namespace, driver: Driver) -> None:
     """A container that names one request gets that request's devices and configuration, and no other's."""
     claim = ns.create_claim(
@@ -109,6 +122,7 @@ def test_container_gets_only_the_requests_that_it_names(ns: Namespace, driver: D
 
 
 @pytest.mark.versions(since="1.31")
+@pytest.mark.statements("container-request-narrows-claim")
 def test_container_gets_each_request_that_it_names(ns: Namespace, driver: Driver) -> None:
     """A container that names two of a claim's three requests gets the devices of both, and not of the third."""
     claim = ns.create_claim(*(driver.request(name) for name in "abc"))
@@ -118,6 +132,7 @@ def test_container_gets_each_request_that_it_names(ns: Namespace, driver: Driver
     assert pod.devices() == claim.devices("a") | claim.devices("b")
 
 
+@pytest.mark.statements("device-may-have-several-cdi-ids")
 def test_every_cdi_id_of_a_device_reaches_the_container(ns: Namespace, drivers: Drivers) -> None:
     """If the driver gives two CDI ids for one device, the container gets the edits of both."""
     driver = drivers.start(devices=1, reply="two-cdi-ids")
@@ -129,6 +144,7 @@ def test_every_cdi_id_of_a_device_reaches_the_container(ns: Namespace, drivers: 
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.parametrize("reply", ["no-request", "every-request"])
+@pytest.mark.statements("device-without-requests-serves-all", "device-may-serve-several-requests")
 def test_driver_says_which_requests_a_device_is_for(ns: Namespace, drivers: Drivers, reply: str) -> None:
     """A container that names one request gets each device that the driver gives for no request, or for several."""
     driver = drivers.start(reply=reply)
@@ -141,6 +157,7 @@ def test_driver_says_which_requests_a_device_is_for(ns: Namespace, drivers: Driv
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U030")
+@pytest.mark.statements("pod-goes-where-its-devices-are")
 def test_pods_go_where_their_devices_are(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """With one device on each of two nodes, two pods land on different nodes, each with its node's device."""
     driver = drivers.start(devices=1, nodes=cluster.nodes[:2])
@@ -154,6 +171,7 @@ def test_pods_go_where_their_devices_are(ns: Namespace, drivers: Drivers, cluste
 
 
 @pytest.mark.upstream("U033")
+@pytest.mark.statements("prepare-failure-is-reported-and-retried", "prepare-error-fails-whole-call")
 def test_pod_does_not_start_until_prepare_succeeds(ns: Namespace, driver: Driver) -> None:
     """While the driver fails to prepare, no container starts and an event says why. Then the pod runs."""
     claim = ns.create_claim(driver.device_class)
@@ -169,6 +187,7 @@ def test_pod_does_not_start_until_prepare_succeeds(ns: Namespace, driver: Driver
     assert pod.devices() == claim.devices()
 
 
+@pytest.mark.statements("pod-stays-until-unprepared")
 def test_pod_stays_until_unprepare_returns(ns: Namespace, driver: Driver) -> None:
     """A deleted pod keeps its claim, with its container stopped, for as long as the driver is unpreparing."""
     claim = ns.create_claim(driver.device_class)
@@ -189,6 +208,7 @@ def test_pod_stays_until_unprepare_returns(ns: Namespace, driver: Driver) -> Non
 
 
 @pytest.mark.upstream("U050")
+@pytest.mark.statements("container-keeps-devices-for-life", "kubelet-unprepares-each-prepared-claim")
 def test_restarted_driver_unprepares_what_it_had_prepared(ns: Namespace, driver: Driver) -> None:
     """The kubelet takes a restarted driver back, leaves its pods running, and has it unprepare their claims."""
     claim = ns.create_claim(driver.device_class)
@@ -208,6 +228,7 @@ def test_restarted_driver_unprepares_what_it_had_prepared(ns: Namespace, driver:
 
 @pytest.mark.upstream("U037")
 @pytest.mark.known_bug("prepared-claim-hides-later-ones")
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_pod_gets_a_new_claim_listed_after_a_prepared_one(ns: Namespace, driver: Driver) -> None:
     """A pod that lists a claim that is already prepared, and then a new one, gets both."""
     shared = ns.create_claim(driver.device_class, name="shared")

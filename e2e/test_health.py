@@ -59,6 +59,7 @@ def run_healthy(ns: Namespace, create: Callable[..., Claim | Template]) -> Calla
 
 
 @pytest.mark.upstream("U114", "U119")
+@pytest.mark.statements("health-appears-in-container-status", "health-change-updates-pods")
 def test_each_pods_status_follows_its_own_device(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """Of three pods, the one whose device fails shows it unhealthy and then healthy again, and the others do not."""
     ailing, *others = (run_healthy(driver, name) for name in ("first", "second", "third"))
@@ -72,6 +73,7 @@ def test_each_pods_status_follows_its_own_device(driver: Driver, run_healthy: Ca
 
 
 @pytest.mark.known_bug("no-health-for-generated-claims")
+@pytest.mark.statements("health-appears-in-container-status")
 def test_health_is_shown_for_a_generated_claim(ns: Namespace, driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A pod shows the health of a device whose claim was generated, and so has another name than the pod's entry."""
     pod = ns.run_pod("generated", [ns.create_template(driver.device_class)])
@@ -86,6 +88,7 @@ def test_health_is_shown_for_a_generated_claim(ns: Namespace, driver: Driver, ru
 
 
 @pytest.mark.known_bug("no-health-for-named-claims")
+@pytest.mark.statements("health-appears-in-container-status")
 def test_health_is_shown_for_a_named_claim(ns: Namespace, driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A pod that names its claim shows the health of its device, as one with a template does."""
     pod = ns.run_pod("named", [ns.create_claim(driver.device_class)])
@@ -100,6 +103,7 @@ def test_health_is_shown_for_a_named_claim(ns: Namespace, driver: Driver, run_he
 
 
 @pytest.mark.known_bug("health-ignores-the-request")
+@pytest.mark.statements("health-entry-has-devices-of-its-request")
 def test_container_that_names_one_request_shows_the_health_of_its_device_only(
     ns: Namespace, driver: Driver, create: Callable[..., Claim | Template]
 ) -> None:
@@ -110,24 +114,31 @@ def test_container_that_names_one_request_shows_the_health_of_its_device_only(
 
     driver.report_health(mine.device, "Unhealthy")
 
-    shown = until("the report to show", pod.health, lambda h: h.get(mine.cdi_id, {}).get("health") == "Unhealthy")
-    assert list(shown) == [mine.cdi_id], "a container shows the health of a device that it does not have"
+    def rows() -> list[tuple[Device, str, str | None]]:
+        return [row for entry in pod.shown_health().values() for row in entry]
+
+    shown = until("the report to show", rows, lambda found: (mine.device, "Unhealthy", None) in found)
+    assert len(shown) == 1, "a container shows the health of a device that it does not have"
 
 
 @pytest.mark.upstream("U117")
+@pytest.mark.statements("health-is-unknown-after-driver-leaves", "health-stream-starts-at-registration")
 def test_health_is_unknown_while_the_driver_is_away(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
-    """A device's health is Unknown while its driver is away, and known again when that is back."""
+    """A device's health is Unknown while its driver is away, whatever its timeout, and known when that is back."""
     pod = run_healthy(driver)
+    driver.report_health(device_of(pod), "Unhealthy", valid_for=600)
+    pod.wait_health("Unhealthy")
 
     driver.stop()
     pod.wait_health("Unknown", hurry=True)
 
     driver.start()
-    pod.wait_health("Healthy", hurry=True)
+    pod.wait_health("Unhealthy", hurry=True)
 
 
 @since_1_35
 @pytest.mark.upstream("U116")
+@pytest.mark.statements("kubelet-keeps-one-connection")
 def test_health_and_prepare_share_one_connection(
     ns: Namespace, driver: Driver, run_healthy: Callable[..., Pod]
 ) -> None:
@@ -144,6 +155,7 @@ def test_health_and_prepare_share_one_connection(
 
 @since_1_35
 @pytest.mark.upstream("U118")
+@pytest.mark.statements("kubelet-keeps-disconnected-plugin", "health-appears-in-container-status")
 def test_health_is_watched_again_after_a_dropped_connection(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """When a driver's service is back after an outage, a new pod is prepared and its device's health is shown."""
     before = run_healthy(driver, "before")
@@ -157,6 +169,7 @@ def test_health_is_watched_again_after_a_dropped_connection(driver: Driver, run_
 @since_1_35
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.upstream("U120")
+@pytest.mark.statements("health-appears-in-container-status")
 def test_health_is_shown_for_a_share_of_a_device(
     ns: Namespace, drivers: Drivers, run_healthy: Callable[..., Pod]
 ) -> None:
@@ -170,6 +183,7 @@ def test_health_is_shown_for_a_share_of_a_device(
 
 @pytest.mark.gates(ResourceHealthStatusMessage=True)
 @pytest.mark.upstream("U122")
+@pytest.mark.statements("health-message-is-shown")
 def test_drivers_message_reaches_the_status(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A driver's message about a device's health reaches the pod's status, even when only the message changes."""
     pod = run_healthy(driver)
@@ -180,6 +194,7 @@ def test_drivers_message_reaches_the_status(driver: Driver, run_healthy: Callabl
 
 
 @pytest.mark.gates(ResourceHealthStatusMessage=True)
+@pytest.mark.statements("health-message-is-truncated")
 def test_message_is_cut_only_past_its_limit(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A health message of 1024 characters is shown whole. A longer one is cut to that length, and ends in dots."""
     pod = run_healthy(driver)
@@ -190,6 +205,7 @@ def test_message_is_cut_only_past_its_limit(driver: Driver, run_healthy: Callabl
 
 
 @since_1_35
+@pytest.mark.statements("health-timeout-is-per-device")
 def test_report_is_forgotten_after_the_time_that_the_driver_gives(
     driver: Driver, run_healthy: Callable[..., Pod]
 ) -> None:
@@ -208,6 +224,7 @@ def test_report_is_forgotten_after_the_time_that_the_driver_gives(
         pytest.param("v1", marks=pytest.mark.versions(since="1.37", of="kubelet")),
     ],
 )
+@pytest.mark.statements("health-stream-starts-at-registration")
 def test_health_is_watched_through_each_version_of_the_service(
     drivers: Drivers, run_healthy: Callable[..., Pod], service: str
 ) -> None:

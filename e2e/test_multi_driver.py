@@ -37,6 +37,7 @@ def joint(ns: Namespace, driver: Driver, other_driver: Driver) -> Claim:
         offering(["v1", "v1beta1"], "1.32", "U059"),
     ],
 )
+@pytest.mark.statements("kubelet-calls-each-allocated-driver", "kubelet-picks-a-supported-service")
 def test_pod_gets_four_claims_of_two_drivers(ns: Namespace, drivers: Drivers, services: list[str]) -> None:
     """Each driver is asked for its own two claims, through a version of the service that it offers."""
     pair = [drivers.start(services=services) for _ in range(2)]
@@ -54,6 +55,7 @@ def test_pod_gets_four_claims_of_two_drivers(ns: Namespace, drivers: Drivers, se
 
 
 @pytest.mark.upstream("U060")
+@pytest.mark.statements("kubelet-calls-each-allocated-driver")
 def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
 ) -> None:
@@ -68,6 +70,7 @@ def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(
 
 
 @pytest.mark.upstream("U061")
+@pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns: Namespace, other_driver: Driver, joint: Claim) -> None:
     """A pod does not start while one of its claim's two drivers fails to prepare, and gets both devices after."""
     with other_driver.failing(PREPARE):
@@ -83,6 +86,7 @@ def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns: Namespace, other
 
 @pytest.mark.slow
 @pytest.mark.upstream("U062")
+@pytest.mark.statements("pod-stays-until-unprepared", "unprepare-failure-is-retried")
 def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
 ) -> None:
@@ -101,10 +105,11 @@ def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(
 @pytest.mark.alone
 @pytest.mark.versions(since="1.34", of="kubelet")
 @pytest.mark.upstream("U065")
+@pytest.mark.statements("kubelet-metric-claims-in-use")
 def test_claims_in_use_are_counted_by_driver(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim, cluster: Cluster
 ) -> None:
-    """The kubelet's gauge of claims in use counts a claim under each of its drivers, until its pod has gone."""
+    """The kubelet's gauge of claims in use counts each prepared claim under each of its drivers, until its pod goes."""
 
     def gauge() -> dict[str, float]:
         samples = cluster.kubelet_metrics(driver.node).samples("dra_resource_claims_in_use")
@@ -114,6 +119,15 @@ def test_claims_in_use_are_counted_by_driver(
 
     assert gauge() == {driver.name: 1, other_driver.name: 1, "<any>": 1}
 
+    further = ns.run_pod("further", [ns.create_claim(driver.device_class, name=name) for name in ("one", "two")])
+    with other_driver.failing(PREPARE):
+        refused = ns.create_pod("refused", [ns.create_claim(other_driver.device_class, name="refused")])
+        refused.wait_event("FailedPrepareDynamicResources", containing=INJECTED_FAULT)
+
+        assert gauge() == {driver.name: 3, other_driver.name: 1, "<any>": 3}
+
+        refused.delete()
+    further.delete()
     pod.delete()
 
     until("no claim to be in use", gauge, equals={"<any>": 0})

@@ -22,6 +22,7 @@ def publish(cluster: Cluster) -> Callable[..., None]:
 
 
 @pytest.mark.parametrize("operations", [["*"], [PREPARE, UNPREPARE]], ids=["all", "both"])
+@pytest.mark.statements("kubelet-skips-operations-that-all-devices-skip")
 def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(
     ns: Namespace, drivers: Drivers, publish: Callable[..., None], operations: list[str]
 ) -> None:
@@ -37,6 +38,7 @@ def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(
     claim.wait_deallocated()
 
 
+@pytest.mark.statements("kubelet-calls-if-one-device-does-not-skip")
 def test_call_is_made_if_any_device_of_the_claim_needs_it(
     ns: Namespace, drivers: Drivers, publish: Callable[..., None]
 ) -> None:
@@ -50,6 +52,7 @@ def test_call_is_made_if_any_device_of_the_claim_needs_it(
     assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
 
 
+@pytest.mark.statements("skipped-node-operations-are-known")
 def test_prepare_is_not_skipped_without_unprepare(objects: Objects) -> None:
     """A slice may skip unprepare alone, but not prepare alone."""
 

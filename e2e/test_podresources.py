@@ -5,6 +5,7 @@ import pytest
 from dra_conformance.testing import (
     Cluster,
     Container,
+    DeviceSpec,
     Driver,
     Drivers,
     ListedPod,
@@ -15,6 +16,8 @@ from dra_conformance.testing import (
     Wording,
     until,
 )
+from dra_conformance.testing.inventories import AwkwardInventory
+from dra_conformance.testing.namesakes import OF_SEVERAL_POOLS, serve
 
 pytestmark = [
     pytest.mark.podresources,
@@ -64,6 +67,7 @@ def growth(before: dict[str, float], after: dict[str, float]) -> dict[str, float
 
 
 @pytest.mark.upstream("U156", "U160")
+@pytest.mark.statements("podresources-get-agrees-with-list", "podresources-lists-running-pods")
 def test_get_agrees_with_list_for_every_pod(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """For every pod that List gives, Get gives the same, dynamic resources included."""
     claim, template = ns.create_claim(driver.request(count=2)), ns.create_template(driver.device_class)
@@ -85,6 +89,7 @@ def test_get_agrees_with_list_for_every_pod(ns: Namespace, driver: Driver, podre
     assert {pod.name: podresources.get(pod) for pod in pods} == listed
 
 
+@pytest.mark.statements("podresources-lists-claims-of-container", "podresources-gives-cdi-ids-of-device")
 def test_cdi_ids_of_a_whole_claim_match_driver_and_container(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -100,6 +105,7 @@ def test_cdi_ids_of_a_whole_claim_match_driver_and_container(
 
 
 @names_devices
+@pytest.mark.statements("podresources-names-each-device")
 def test_devices_of_a_whole_claim_match_allocation_driver_and_container(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -114,7 +120,42 @@ def test_devices_of_a_whole_claim_match_allocation_driver_and_container(
 
 
 @names_devices
+@pytest.mark.parametrize("inventory", OF_SEVERAL_POOLS, ids=str)
+@pytest.mark.statements("podresources-names-each-device", "podresources-gives-cdi-ids-of-device")
+def test_each_device_of_an_awkward_inventory_is_listed_once(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, podresources: PodResources, inventory: AwkwardInventory
+) -> None:
+    """Devices of several pools and drivers each have an entry of their own, with the CDI ids that they were given."""
+    served = serve(inventory, drivers, cluster.nodes, reply="two-cdi-ids")
+    claim = ns.create_claim(*served.requests)
+    pod = ns.run_pod("user", [claim])
+    returned = {k: v for each in served.drivers if each.history(claim) for k, v in each.cdi_ids(claim).items()}
+
+    entry = podresources.listed(pod).containers["main"]
+
+    assert entry.devices() == sorted(served.devices) == sorted(pod.devices())
+    assert entry.cdi_ids() == set().union(*returned.values())
+    assert [each.device for each in entry.dynamic if not returned[each.device] <= set(each.cdi_ids)] == []
+
+
+@pytest.mark.versions(since="1.35")
+@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.statements("podresources-gives-share-id")
+def test_each_share_is_listed_with_its_id(ns: Namespace, drivers: Drivers, podresources: PodResources) -> None:
+    """Two shares of one device have an entry each, with its share id, and a whole device has no share id."""
+    sharing = drivers.start([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
+    claim = ns.create_claim(sharing.request("a"), sharing.request("b"), drivers.start(1).request("c"))
+    pod = ns.run_pod("user", [claim])
+
+    listed = [(each.device.name, each.share_id) for each in podresources.listed(pod).containers["main"].dynamic]
+
+    assert sorted(listed) == sorted((result["device"], result.get("shareID", "")) for result in claim.results())
+    assert len(set(listed)) == 3
+
+
+@names_devices
 @pytest.mark.known_bug("cdi-ids-accumulate")
+@pytest.mark.statements("podresources-gives-cdi-ids-of-device")
 def test_each_device_is_listed_with_its_own_cdi_ids(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """The CDI ids under a device are those that the driver returned for that device."""
     claim = ns.create_claim(driver.request(count=3))
@@ -130,6 +171,7 @@ def test_each_device_is_listed_with_its_own_cdi_ids(ns: Namespace, driver: Drive
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.known_bug("request-filter-ignored")
+@pytest.mark.statements("podresources-lists-only-assigned-devices")
 def test_container_that_names_one_request_is_listed_with_its_devices_only(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -144,20 +186,22 @@ def test_container_that_names_one_request_is_listed_with_its_devices_only(
     assert listed == pod.devices(), "devices are listed that the container did not get"
 
 
+@pytest.mark.statements("podresources-lists-claims-of-container", "podresources-get-agrees-with-list")
 def test_each_container_is_listed_with_its_own_claims(
     ns: Namespace, driver: Driver, other_driver: Driver, drivers: Drivers, podresources: PodResources
 ) -> None:
     """A container's entry has only the claims that it names. A claim that none names appears nowhere."""
     one, two = ns.create_claim(driver.device_class, name="one"), ns.create_claim(other_driver.device_class, name="two")
     unused = ns.create_claim(drivers.start(nodes=driver.nodes).device_class, name="unused")
-    containers = [Container("first", [one]), Container("both", [one, two]), Container("none")]
-    pod = ns.run_pod("user", [one, two, unused], containers)
+    containers = [Container("none"), Container("first", [one]), Container("both", [one, two]), Container("last", [two])]
+    pod = ns.run_pod("user", [one, unused, two], containers)
 
     entry = podresources.listed(pod)
 
     assert {name: each.claims for name, each in entry.containers.items()} == {
         "first": ["one"],
         "both": ["one", "two"],
+        "last": ["two"],
         "none": [],
     }
     assert entry.containers["first"].cdi_ids() == cdi_ids_in(pod, "first")
@@ -167,19 +211,26 @@ def test_each_container_is_listed_with_its_own_claims(
 
 @pytest.mark.versions(since="1.30", of="kubelet")
 @pytest.mark.upstream("U150")
+@pytest.mark.statements("podresources-lists-sidecars", "podresources-get-agrees-with-list")
 def test_sidecar_is_listed_with_its_devices(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
-    """A sidecar runs as long as the pod, so List and Get have it."""
+    """A sidecar runs as long as the pod, so List and Get have each, before or after an init container."""
     claim = ns.create_claim(driver.device_class)
-    pod = ns.run_pod("user", [claim], [Container("sidecar", [claim], role="sidecar"), Container("main")])
+    starters = [Container("early", role="sidecar"), Container("init", role="init")]
+    pod = ns.run_pod("user", [claim], [*starters, Container("sidecar", [claim], role="sidecar"), Container("main")])
 
     entry = podresources.listed(pod)
 
-    assert entry.containers.keys() == {"sidecar", "main"}
+    assert {name: each.claims for name, each in entry.containers.items()} == {
+        "early": [],
+        "sidecar": [claim.name],
+        "main": [],
+    }
     assert entry.containers["sidecar"].cdi_ids() == cdi_ids_in(pod, "sidecar")
     assert podresources.get(pod) == entry
 
 
 @pytest.mark.upstream("U150")
+@pytest.mark.statements("podresources-lists-running-pods")
 def test_init_container_is_left_out(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """An init container has ended by the time the pod runs, so List and Get leave it out."""
     claim = ns.create_claim(driver.device_class)
@@ -192,6 +243,7 @@ def test_init_container_is_left_out(ns: Namespace, driver: Driver, podresources:
     assert podresources.get(pod) == entry
 
 
+@pytest.mark.statements("podresources-lists-claims-of-container")
 def test_shared_claim_is_listed_for_each_of_its_pods(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """Both pods of a claim are listed with its device, and one still is when the other has gone."""
     claim = ns.create_claim(driver.device_class)
@@ -207,6 +259,31 @@ def test_shared_claim_is_listed_for_each_of_its_pods(ns: Namespace, driver: Driv
     assert podresources.get(second) == listed["second"]
 
 
+@pytest.mark.statements("podresources-serves-v1alpha1")
+def test_old_version_lists_every_pod_and_main_container(
+    ns: Namespace, driver: Driver, podresources: PodResources
+) -> None:
+    """List of v1alpha1 has each pod with its namespace and its main containers, and knows nothing of claims."""
+    claim = ns.create_claim(driver.device_class)
+    pods = [
+        ns.create_pod("pair", [claim], [Container("one", [claim]), Container("two")]),
+        ns.create_pod("plain", only_on=driver.node),
+    ]
+    for pod in pods:
+        pod.wait_running()
+
+    listed = podresources.list(driver.node, old=True).values()
+
+    assert {
+        (pod.namespace, pod.name, name): each.claims for pod in listed for name, each in pod.containers.items()
+    } == {
+        (ns.name, "pair", "one"): [],
+        (ns.name, "pair", "two"): [],
+        (ns.name, "plain", "main"): [],
+    }
+
+
+@pytest.mark.statements("podresources-lists-claims-of-container")
 def test_generated_claim_is_listed_under_its_real_name(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -221,6 +298,7 @@ def test_generated_claim_is_listed_under_its_real_name(
 
 
 @pytest.mark.upstream("U147")
+@pytest.mark.statements("podresources-lists-running-pods")
 def test_pod_without_resources_is_listed_with_none(ns: Namespace, cluster: Cluster, podresources: PodResources) -> None:
     """A pod that holds nothing appears in List and Get, with its container and no resources."""
     node = cluster.nodes[0]
@@ -236,6 +314,7 @@ def test_pod_without_resources_is_listed_with_none(ns: Namespace, cluster: Clust
 
 
 @pytest.mark.upstream("U157")
+@pytest.mark.statements("podresources-get-fails-for-unknown-pod")
 def test_get_of_an_unknown_pod_fails(
     ns: Namespace, cluster: Cluster, podresources: PodResources, words: Wording
 ) -> None:
@@ -250,6 +329,7 @@ def test_get_of_an_unknown_pod_fails(
 
 
 @pytest.mark.upstream("U149")
+@pytest.mark.statements("podresources-get-fails-for-unknown-pod", "podresources-omits-ended-pods")
 def test_get_of_a_pod_deleted_since_list_fails(
     ns: Namespace, driver: Driver, podresources: PodResources, words: Wording
 ) -> None:
@@ -284,6 +364,7 @@ SETTLING_SECONDS = 5
 
 @pytest.mark.upstream("U151")
 @pytest.mark.known_bug("list-shows-finished-pods")
+@pytest.mark.statements("podresources-omits-ended-pods")
 def test_list_leaves_out_a_finished_pod(ns: Namespace, podresources: PodResources, finished: Pod) -> None:
     """A pod that has finished holds nothing, so List leaves it out while the object still exists."""
     running = ns.run_pod("running", only_on=finished.node)
@@ -299,6 +380,7 @@ def test_list_leaves_out_a_finished_pod(ns: Namespace, podresources: PodResource
 
 @pytest.mark.upstream("U158")
 @pytest.mark.known_bug("get-returns-finished-pods")
+@pytest.mark.statements("podresources-get-fails-for-ended-pod")
 def test_get_of_a_finished_pod_fails(ns: Namespace, podresources: PodResources, finished: Pod, words: Wording) -> None:
     """Get fails for a pod that has finished, as it does for an unknown one."""
     until(
@@ -309,6 +391,7 @@ def test_get_of_a_finished_pod_fails(ns: Namespace, podresources: PodResources, 
     )
 
 
+@pytest.mark.statements("podresources-lists-claims-of-container", "podresources-get-agrees-with-list")
 def test_answers_stay_right_while_pods_come_and_go(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """While other pods start and stop, a steady pod's entry never changes, and no pod is given another's claim."""
     template = ns.create_template(driver.device_class)
@@ -330,6 +413,7 @@ def test_answers_stay_right_while_pods_come_and_go(ns: Namespace, driver: Driver
     until("only the steady pod to be listed", claims_by_pod, lambda found: list(found) == ["steady"])
 
 
+@pytest.mark.statements("podresources-allocatable-omits-dra")
 def test_allocatable_resources_leave_out_dra_devices(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """GetAllocatableResources is for device plugins, CPUs and memory. DRA devices, in use or not, do not change it."""
     before = podresources.allocatable(driver.node)
@@ -345,6 +429,7 @@ def test_allocatable_resources_leave_out_dra_devices(ns: Namespace, driver: Driv
 
 
 @pytest.mark.alone
+@pytest.mark.statements("podresources-get-agrees-with-list")
 def test_get_needs_no_list_before_it(
     ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster
 ) -> None:
@@ -360,6 +445,7 @@ def test_get_needs_no_list_before_it(
 
 @pytest.mark.alone
 @pytest.mark.upstream("U161")
+@pytest.mark.statements("podresources-counts-requests")
 def test_each_request_and_error_is_counted(ns: Namespace, podresources: PodResources, cluster: Cluster) -> None:
     """Each call raises the total and its own counter by one, and a failed Get raises its error counter too."""
     node = cluster.nodes[0]
@@ -386,6 +472,7 @@ def test_each_request_and_error_is_counted(ns: Namespace, podresources: PodResou
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U049", "U153")
+@pytest.mark.statements("podresources-needs-no-driver", "kubelet-checkpoints-prepared-claims")
 def test_answers_are_the_same_after_a_kubelet_restart(
     ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster
 ) -> None:

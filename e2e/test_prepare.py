@@ -25,6 +25,7 @@ REFUSED = "FailedPrepareDynamicResources"
 
 
 @pytest.mark.upstream("U034")
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_pod_does_not_start_while_prepare_hangs(ns: Namespace, driver: Driver) -> None:
     """No container starts before the driver has answered, while other pods on the node do."""
     claim = ns.create_claim(driver.device_class)
@@ -42,6 +43,7 @@ def test_pod_does_not_start_while_prepare_hangs(ns: Namespace, driver: Driver) -
 
 
 @pytest.mark.parametrize(("how", "complaint"), [("refuse", INJECTED_FAULT), ("omit", "")], ids=["error", "silence"])
+@pytest.mark.statements("prepare-claim-error-fails-claim", "prepare-missing-result-is-retried")
 def test_claim_without_a_good_result_keeps_the_pod_from_starting(
     ns: Namespace, driver: Driver, how: str, complaint: str
 ) -> None:
@@ -61,6 +63,7 @@ def test_claim_without_a_good_result_keeps_the_pod_from_starting(
 
 
 @since_1_31
+@pytest.mark.statements("prepare-claim-error-fails-claim", "kubelet-unprepares-each-prepared-claim")
 def test_one_claims_error_counts_though_the_other_was_prepared(ns: Namespace, driver: Driver) -> None:
     """A pod does not start if one of two claims in a call fails. When it is deleted, the other is unprepared."""
     good, bad = (ns.create_claim(driver.device_class, name=name) for name in ("good", "bad"))
@@ -78,6 +81,7 @@ def test_one_claims_error_counts_though_the_other_was_prepared(ns: Namespace, dr
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["refuse", "omit"], ids=["error", "silence"])
+@pytest.mark.statements("unprepare-failure-is-retried", "pod-stays-until-unprepared")
 def test_claim_without_a_good_result_is_unprepared_again(ns: Namespace, driver: Driver, how: str) -> None:
     """An unprepare call that succeeds, but has an error or no result for the claim, is repeated, and the pod waits."""
     claim = ns.create_claim(driver.device_class)
@@ -97,6 +101,7 @@ def test_claim_without_a_good_result_is_unprepared_again(ns: Namespace, driver: 
 
 @pytest.mark.slow
 @pytest.mark.upstream("U033")
+@pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_failed_prepare_is_retried_unaided(ns: Namespace, driver: Driver) -> None:
     """After a prepare has failed, the kubelet tries again by itself, with no change to the pod."""
     claim = ns.create_claim(driver.device_class)
@@ -112,6 +117,7 @@ def test_failed_prepare_is_retried_unaided(ns: Namespace, driver: Driver) -> Non
 @pytest.mark.slow
 @pytest.mark.upstream("U040")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
+@pytest.mark.statements("kubelet-unprepares-finished-pod", "pod-stays-until-unprepared", "unprepare-failure-is-retried")
 def test_pod_succeeds_only_when_unprepare_has(ns: Namespace, driver: Driver) -> None:
     """A failed unprepare is retried, and the pod's phase waits for it."""
     claim = ns.create_claim(driver.device_class)
@@ -130,6 +136,7 @@ def test_pod_succeeds_only_when_unprepare_has(ns: Namespace, driver: Driver) -> 
 
 @pytest.mark.upstream("U038")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+@pytest.mark.statements("kubelet-unprepares-each-prepared-claim")
 def test_force_deleted_pod_is_unprepared(ns: Namespace, driver: Driver) -> None:
     """The kubelet unprepares the claim of a pod whose object was removed with no grace, and the claim is freed."""
     claim = ns.create_claim(driver.device_class)
@@ -163,6 +170,7 @@ def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns: Namespace, driver: 
 @pytest.mark.slow
 @pytest.mark.upstream("U041")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+@pytest.mark.statements("unprepare-failure-is-retried", "kubelet-unprepares-each-prepared-claim")
 def test_unprepare_is_retried_after_the_pod_has_gone(ns: Namespace, driver: Driver) -> None:
     """The kubelet repeats a failing unprepare until it succeeds, though neither pod nor claim exists any more."""
     claim = ns.create_claim(driver.device_class)
@@ -197,6 +205,7 @@ def test_pod_whose_driver_was_never_there_can_be_deleted(ns: Namespace, drivers:
 @pytest.mark.upstream("U039")
 @pytest.mark.known_bug("namesake-claim-confused")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_claim_that_is_made_again_waits_for_its_namesake(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod and claim with the names of force-deleted ones wait, with a warning, until the old one is unprepared."""
     old = ns.create_claim(driver.device_class)
@@ -229,6 +238,7 @@ def test_claim_that_is_made_again_waits_for_its_namesake(ns: Namespace, driver: 
 
 @since_1_31
 @pytest.mark.known_bug("pod-joins-during-unprepare")
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns: Namespace, driver: Driver) -> None:
     """If a pod arrives while its claim is being unprepared, the kubelet has the claim prepared again."""
     claim = ns.create_claim(driver.device_class)
@@ -256,6 +266,7 @@ def test_pod_that_comes_during_unprepare_has_the_claim_prepared_again(ns: Namesp
 @since_1_31
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("prepare-appends-devices")
+@pytest.mark.statements("podresources-names-each-device")
 def test_claim_that_is_prepared_twice_has_its_devices_once(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -279,6 +290,7 @@ def test_claim_that_is_prepared_twice_has_its_devices_once(
 @since_1_31
 @pytest.mark.gates(KubeletPodResourcesDynamicResources=True)
 @pytest.mark.known_bug("prepare-appends-devices")
+@pytest.mark.statements("podresources-names-each-device")
 def test_claim_of_pods_that_come_together_has_its_devices_once(
     ns: Namespace, driver: Driver, podresources: PodResources
 ) -> None:
@@ -304,6 +316,7 @@ def test_claim_of_pods_that_come_together_has_its_devices_once(
 @pytest.mark.alone
 @pytest.mark.versions(since="1.32", of="kubelet")
 @pytest.mark.known_bug("success-counted-as-error")
+@pytest.mark.statements("kubelet-metric-operations")
 def test_successful_prepare_is_counted_as_no_error(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """The kubelet's metric of its DRA operations grows under `is_error="false"`, and not under "true"."""
 

@@ -27,6 +27,7 @@ pytestmark = [pytest.mark.restarts, pytest.mark.disruptive, pytest.mark.versions
 
 
 @pytest.mark.upstream("U043")
+@pytest.mark.statements("kubelet-rediscovers-plugins-at-start")
 def test_pod_created_while_the_kubelet_is_down_runs(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """A pod that was created while its kubelet was down gets its device when the kubelet is back."""
     claim = ns.create_claim(driver.device_class)
@@ -40,6 +41,7 @@ def test_pod_created_while_the_kubelet_is_down_runs(ns: Namespace, driver: Drive
 
 
 @pytest.mark.upstream("U044", "U047")
+@pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(
     ns: Namespace, driver: Driver, cluster: Cluster
 ) -> None:
@@ -63,6 +65,7 @@ def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(
 
 @pytest.mark.upstream("U045", "U046")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
+@pytest.mark.statements("kubelet-checkpoints-prepared-claims", "unprepare-failure-is-retried")
 def test_kubelet_resumes_a_failed_unprepare(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """After a restart, the kubelet unprepares for a pod that is being deleted, and for one that was force-deleted."""
     gentle, forced = (ns.create_claim(driver.device_class, name=name) for name in ("gentle", "forced"))
@@ -83,6 +86,7 @@ def test_kubelet_resumes_a_failed_unprepare(ns: Namespace, driver: Driver, clust
 
 
 @pytest.mark.upstream("U063")
+@pytest.mark.statements("kubelet-prepares-before-pod-starts", "kubelet-calls-each-allocated-driver")
 def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster
 ) -> None:
@@ -101,6 +105,7 @@ def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(
 
 
 @pytest.mark.upstream("U064")
+@pytest.mark.statements("kubelet-checkpoints-prepared-claims", "pod-stays-until-unprepared")
 def test_restart_during_one_drivers_unprepare_repeats_the_call(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster
 ) -> None:
@@ -121,6 +126,7 @@ def test_restart_during_one_drivers_unprepare_repeats_the_call(
 
 @pytest.mark.nodes(2)
 @pytest.mark.upstream("U071")
+@pytest.mark.statements("kubelet-wipes-slices-at-start")
 def test_starting_kubelet_deletes_its_own_slices_only(drivers: Drivers, cluster: Cluster) -> None:
     """A kubelet that starts deletes its node's slices, and leaves those of another node and of all nodes."""
     here, there = cluster.nodes[-1], cluster.nodes[0]
@@ -135,6 +141,7 @@ def test_starting_kubelet_deletes_its_own_slices_only(drivers: Drivers, cluster:
 
 
 @pytest.mark.known_bug("controller-ignores-claims")
+@pytest.mark.statements("reservation-of-a-removed-pod-is-dropped", "unused-claim-is-deallocated")
 def test_controller_manager_releases_a_pod_that_went_while_it_was_down(
     ns: Namespace, driver: Driver, cluster: Cluster, scheduler: Scheduler
 ) -> None:
@@ -152,6 +159,7 @@ def test_controller_manager_releases_a_pod_that_went_while_it_was_down(
     assert not claim.is_allocated()
 
 
+@pytest.mark.statements("kubelet-refuses-unreserved-pod", "reservation-is-for-one-incarnation")
 def test_reservation_of_a_predecessor_does_not_admit_a_pod(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """With no controller to mend it, an entry with the pod's name but another UID leaves the pod refused."""
     claim = ns.create_claim(driver.device_class)
@@ -167,6 +175,7 @@ def test_reservation_of_a_predecessor_does_not_admit_a_pod(ns: Namespace, driver
         pod.wait_running(hurry=True)
 
 
+@pytest.mark.statements("kubelet-checkpoints-prepared-claims", "kubelet-unprepares-after-last-pod")
 def test_restarted_kubelet_knows_every_pod_of_a_claim(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """After a kubelet's restart, a claim of two pods stays prepared when either one of them goes."""
     claims = [ns.create_claim(driver.device_class, name=name) for name in "ab"]
@@ -179,6 +188,7 @@ def test_restarted_kubelet_knows_every_pod_of_a_claim(ns: Namespace, driver: Dri
     assert driver.prepared() == driver.in_use() == {claim.uid for claim in claims}
 
 
+@pytest.mark.statements("scheduler-state-is-in-the-claims")
 def test_scheduler_that_restarts_knows_which_devices_are_taken(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
@@ -195,6 +205,7 @@ def test_scheduler_that_restarts_knows_which_devices_are_taken(
 
 
 @pytest.mark.known_bug("static-pod-names-a-claim")
+@pytest.mark.statements("node-cannot-mirror-a-pod-with-claims")
 def test_static_pod_may_not_name_a_claim(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """A static pod that names a claim gets no mirror pod, which would let its node read the claim. Others get one."""
     node = cluster.nodes[-1]
@@ -234,6 +245,7 @@ def out_of_service(cluster: Cluster, node: str) -> Iterator[None]:
 
 
 @pytest.mark.nodes(2)
+@pytest.mark.statements("kubelet-passes-cdi-ids-to-runtime", "kubelet-unprepares-after-last-pod")
 def test_runtime_restarts_under_pods_with_devices(
     ns: Namespace, worker_driver: Driver, cluster: Cluster, podresources: PodResources
 ) -> None:
@@ -258,6 +270,9 @@ def test_runtime_restarts_under_pods_with_devices(
 
 @pytest.mark.known_bug("prepare-appends-devices")
 @pytest.mark.nodes(2)
+@pytest.mark.statements(
+    "kubelet-prepares-before-pod-starts", "kubelet-unprepares-finished-pod", "podresources-names-each-device"
+)
 def test_pods_come_back_with_their_node(
     ns: Namespace, worker_driver: Driver, cluster: Cluster, podresources: PodResources
 ) -> None:
@@ -293,6 +308,7 @@ def test_pods_come_back_with_their_node(
 @pytest.mark.slow
 @pytest.mark.upstream("U184")
 @pytest.mark.nodes(2)
+@pytest.mark.statements("out-of-service-node-frees-its-claims", "kubelet-unprepares-each-prepared-claim")
 def test_claim_leaves_a_dead_node_only_when_that_is_out_of_service(
     ns: Namespace, drivers: Drivers, cluster: Cluster, worker: str
 ) -> None:

@@ -15,6 +15,7 @@ RACES = ("bystander-unprepares", "pod-joins-during-unprepare")
 
 @pytest.mark.alone
 @pytest.mark.known_bug("idle-connection-deadlock")
+@pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_driver_is_called_again_after_half_an_hour_of_idleness(ns: Namespace, driver: Driver) -> None:
     """A pod runs with a driver that the kubelet has had no reason to call for 31 minutes."""
     ns.run_pod("before", [ns.create_claim(driver.device_class, name="before")]).delete()
@@ -37,6 +38,9 @@ def test_driver_is_called_again_after_half_an_hour_of_idleness(ns: Namespace, dr
 
 @pytest.mark.disruptive
 @pytest.mark.known_bug(*RACES, provoked=False)
+@pytest.mark.statements(
+    "kubelet-passes-cdi-ids-to-runtime", "kubelet-unprepares-after-last-pod", "kubelet-unprepares-each-prepared-claim"
+)
 def test_random_workload_keeps_every_invariant(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """Through 200 random starts, deletions, faults and restarts, pods get their devices and none is taken from them."""
     seed = os.environ.get("DRA_CONFORMANCE_SEED") or "1"

@@ -15,6 +15,7 @@ skips_unused = pytest.mark.versions(until="1.30", of="kubelet")
 USES_NOTHING = [Container("main")]
 
 
+@pytest.mark.statements("container-gets-only-named-claims", "claims-are-allocated-and-reserved-before-binding")
 def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns: Namespace, driver: Driver) -> None:
     """A claim that no container names is allocated and reserved like any other, but no container gets its device."""
     claim = ns.create_claim(driver.device_class)
@@ -26,6 +27,7 @@ def test_unused_claim_is_allocated_and_reserved_but_reaches_no_container(ns: Nam
     assert pod.devices() == set()
 
 
+@pytest.mark.statements("kubelet-refuses-unreserved-pod", "kubelet-rechecks-refused-pod")
 def test_unused_claim_must_still_be_reserved(ns: Namespace, driver: Driver) -> None:
     """The kubelet refuses a pod for which a claim is not reserved, though no container names the claim."""
     claim = ns.create_claim(driver.device_class)
@@ -42,6 +44,7 @@ def test_unused_claim_must_still_be_reserved(ns: Namespace, driver: Driver) -> N
 
 @prepares_unused
 @pytest.mark.upstream("U035")
+@pytest.mark.statements("kubelet-prepares-every-claim-of-the-pod")
 def test_unused_claim_is_prepared_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """A claim that no container names is prepared before its pod starts, and unprepared when the pod goes."""
     claim = ns.create_claim(driver.device_class)
@@ -71,6 +74,7 @@ def test_unused_claim_is_skipped_for_its_only_pod(ns: Namespace, driver: Driver)
     "unused_is_prepared",
     [pytest.param(True, marks=prepares_unused, id="prepared"), pytest.param(False, marks=skips_unused, id="skipped")],
 )
+@pytest.mark.statements("container-gets-only-named-claims")
 def test_used_and_unused_claims_in_one_pod(
     ns: Namespace, driver: Driver, other_driver: Driver, unused_is_prepared: bool
 ) -> None:
@@ -85,6 +89,7 @@ def test_used_and_unused_claims_in_one_pod(
 
 
 @pytest.mark.upstream("U017", "U018")
+@pytest.mark.statements("container-gets-only-named-claims", "kubelet-unprepares-after-last-pod")
 def test_use_by_an_init_container_alone_is_use(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """The init container gets the devices and the main one does not. They stay prepared until the pod goes."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
@@ -102,6 +107,7 @@ def test_use_by_an_init_container_alone_is_use(ns: Namespace, driver: Driver, ot
 
 
 @prepares_unused
+@pytest.mark.statements("kubelet-prepares-every-claim-of-the-pod", "kubelet-prepares-for-first-pod")
 def test_idle_pod_that_came_first_prepares_for_a_later_user(ns: Namespace, driver: Driver) -> None:
     """A claim that was prepared for a pod that does not use it stays prepared for a later pod that does."""
     claim = ns.create_claim(driver.device_class)
@@ -120,6 +126,7 @@ def test_idle_pod_that_came_first_prepares_for_a_later_user(ns: Namespace, drive
 
 
 @prepares_unused
+@pytest.mark.statements("kubelet-prepares-every-claim-of-the-pod", "kubelet-unprepares-after-last-pod")
 def test_idle_pod_that_came_later_delays_unprepare(ns: Namespace, driver: Driver) -> None:
     """The idle pod counts as a user: the claim stays prepared after the real user has gone, until it goes too."""
     claim = ns.create_claim(driver.device_class)
@@ -136,6 +143,7 @@ def test_idle_pod_that_came_later_delays_unprepare(ns: Namespace, driver: Driver
 
 @skips_unused
 @pytest.mark.parametrize("order", [("idle", "user"), ("user", "idle")], ids=["idle-first", "idle-later"])
+@pytest.mark.statements("kubelet-unprepares-after-last-pod")
 def test_idle_pod_does_not_delay_unprepare(ns: Namespace, driver: Driver, order: tuple[str, str]) -> None:
     """The idle pod does not count as a user: the claim is prepared for the real user, and unprepared when that goes."""
     claim = ns.create_claim(driver.device_class)
@@ -150,6 +158,7 @@ def test_idle_pod_does_not_delay_unprepare(ns: Namespace, driver: Driver, order:
 
 @skips_unused
 @pytest.mark.known_bug("bystander-unprepares")
+@pytest.mark.statements("kubelet-unprepares-after-last-pod")
 def test_deleting_an_idle_pod_leaves_the_claim_prepared_for_its_user(ns: Namespace, driver: Driver) -> None:
     """A pod for which nothing was prepared causes no unprepare when it goes."""
     claim = ns.create_claim(driver.device_class)

@@ -14,6 +14,7 @@ from dra_conformance.testing import (
     Namespace,
     PodResources,
     Usable,
+    until,
 )
 
 pytestmark = [
@@ -34,6 +35,7 @@ def guaranteed(name: str, cpu: str, uses: Sequence[Usable] = ()) -> Container:
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U042", "U148", "U153", "U154")
+@pytest.mark.statements("podresources-lists-plugin-devices", "podresources-allocatable-has-node-resources")
 def test_pod_holds_a_plugins_device_and_a_claim_together(
     ns: Namespace, driver: Driver, device_plugins: DevicePlugins, podresources: PodResources, cluster: Cluster
 ) -> None:
@@ -59,6 +61,7 @@ def test_pod_holds_a_plugins_device_and_a_claim_together(
 
 @pytest.mark.disruptive
 @pytest.mark.upstream("U148", "U154", "U155", "U156", "U159")
+@pytest.mark.statements("podresources-lists-exclusive-cpus", "podresources-allocatable-has-node-resources")
 def test_exclusive_cpus_are_reported_beside_a_claim(
     ns: Namespace, drivers: Drivers, podresources: PodResources, cluster: Cluster
 ) -> None:
@@ -81,8 +84,61 @@ def test_exclusive_cpus_are_reported_beside_a_claim(
     assert podresources.get(pod) == entry
 
 
+@pytest.mark.disruptive
+@pytest.mark.statements("podresources-lists-reserved-memory", "podresources-allocatable-has-node-resources")
+def test_reserved_memory_is_reported_beside_a_claim(
+    ns: Namespace, drivers: Drivers, podresources: PodResources, cluster: Cluster
+) -> None:
+    """Only the static policy has memory to allocate. Each container of a guaranteed pod is listed with its amount."""
+    node = cluster.nodes[-1]
+    assert podresources.allocatable(node)["memory"] == []
+    cluster.use_static_memory_policy(node)
+    claim = ns.create_claim(drivers.start(nodes=[node]).device_class)
+    containers = [guaranteed("main", "50m", [claim]), Container("larger", limits={"cpu": "50m", "memory": "96Mi"})]
+
+    pod = ns.run_pod("user", [claim], containers)
+    entry = podresources.listed(pod)
+    allocatable = [each for each in podresources.allocatable(node)["memory"] if each["type"] == "memory"]
+
+    blocks = [(name, block) for name, each in sorted(entry.containers.items()) for block in each.other["memory"]]
+    assert [(name, block["type"], int(block["size"])) for name, block in blocks] == [
+        ("larger", "memory", 96 << 20),
+        ("main", "memory", 64 << 20),
+    ]
+    assert all(block["topology"] in [each["topology"] for each in allocatable] for _, block in blocks)
+    assert sum(int(each["size"]) for each in allocatable) >= 160 << 20
+    assert entry.containers["main"].claims == [claim.name]
+    assert podresources.get(pod) == entry
+
+
+@pytest.mark.disruptive
+@pytest.mark.statements("podresources-serves-v1alpha1", "podresources-lists-plugin-devices")
+def test_both_versions_list_a_plugins_devices_with_their_present_holder(
+    ns: Namespace, device_plugins: DevicePlugins, podresources: PodResources, cluster: Cluster
+) -> None:
+    """In v1alpha1 as in v1, each of a plugin's devices is listed under the container that has it, and no ended one."""
+    node, resource = cluster.nodes[-1], device_plugins.resource
+    device_plugins.start(node)
+
+    def holders(*, old: bool) -> list[tuple[str, str, str]]:
+        return sorted(
+            (device, pod.name, name)
+            for pod in podresources.list(node, old=old).values()
+            for name, each in pod.containers.items()
+            for device, _ in plugin_devices(each.other, resource)
+        )
+
+    ns.create_pod("ended", containers=[Container("main", exits=0, limits={resource: 2})]).wait_finished()
+    until("the devices to have no holder", lambda: holders(old=True), equals=[])
+
+    ns.run_pod("user", containers=[Container("bare"), Container("last", limits={resource: 2})])
+
+    assert holders(old=True) == holders(old=False) == [(each, "user", "last") for each in device_plugins.ids]
+
+
 @pytest.mark.hazardous
 @pytest.mark.upstream("U162")
+@pytest.mark.statements("podresources-limits-rate")
 def test_flood_of_calls_meets_the_rate_limit(podresources: PodResources, cluster: Cluster) -> None:
     """The first call succeeds, some of those that follow at once are rejected, and later ones succeed again."""
     first, *rest = podresources.flood(cluster.nodes[0], 300)

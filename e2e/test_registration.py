@@ -13,6 +13,7 @@ from dra_conformance.testing import (
     Drivers,
     Namespace,
     Pod,
+    Pool,
     Wording,
     comes_true,
     throughout,
@@ -53,6 +54,7 @@ def assert_slices_outlast_the_grace(driver: Driver, uids: set[str]) -> None:
         pytest.param(NOTIFY, marks=[pytest.mark.upstream("U052"), pytest.mark.known_bug("notification-not-retried")]),
     ],
 )
+@pytest.mark.statements("kubelet-retries-failed-registration")
 def test_registration_is_retried(ns: Namespace, drivers: Drivers, method: str) -> None:
     """If a call of the registration fails, the kubelet makes it again, and the driver then works."""
     driver = drivers.create()
@@ -69,6 +71,7 @@ def test_registration_is_retried(ns: Namespace, drivers: Drivers, method: str) -
 
 
 @kubelet_since("1.34")
+@pytest.mark.statements("kubelet-refuses-unsupported-plugin")
 def test_driver_with_no_known_service_is_turned_away(drivers: Drivers, words: Wording) -> None:
     """A driver that offers no service that the kubelet knows is told that none of its versions is supported."""
     driver = drivers.create(services=["v1alpha3"])
@@ -79,6 +82,70 @@ def test_driver_with_no_known_service_is_turned_away(drivers: Drivers, words: Wo
     assert words.says(words.no_supported_service, answers[0].error)
 
 
+@kubelet_since("1.34")
+@pytest.mark.statements("kubelet-refuses-unsupported-plugin")
+def test_driver_with_no_service_is_turned_away(drivers: Drivers) -> None:
+    """A driver that announces no service at all is told that it is not registered."""
+    driver = drivers.create()
+    driver.offer_services()
+
+    driver.start(wait=False)
+
+    assert until("the kubelet's answer", lambda: ended(driver, NOTIFY))[0].error
+
+
+@kubelet_since("1.34")
+@pytest.mark.statements("kubelet-picks-a-supported-service", "kubelet-speaks-v1-and-v1beta1")
+def test_driver_may_come_back_with_other_services(ns: Namespace, drivers: Drivers) -> None:
+    """Each call goes to a service that the driver announced last, wherever that stands among unknown ones."""
+    driver = drivers.start(services=["v1"])
+    pod, claim = run_a_pod(ns, driver, "first")
+
+    for services, known in ((["v1beta1", "v1alpha3"], "v1beta1"), (["v1alpha3", "v1"], "v1")):
+        driver.stop()
+        driver.offer_services(*services)
+        driver.start()
+        old_pod, old_claim = pod, claim
+        pod, claim = run_a_pod(ns, driver, known, hurry=True)
+        old_pod.delete()
+
+        calls = [driver.history(claim)[-1], driver.history(old_claim)[-1]]
+        assert [(call.method, call.service) for call in calls] == [(PREPARE, known), (UNPREPARE, known)]
+
+
+@kubelet_since("1.34")
+@pytest.mark.statements("kubelet-deregisters-removed-socket")
+def test_driver_is_not_called_without_its_registration_socket(
+    ns: Namespace, drivers: Drivers, driver: Driver, words: Wording
+) -> None:
+    """A driver that removes its registration socket gets no call, though it still serves, until it registers anew."""
+    driver.unregister()
+    drivers.start(0)  # It registers later, so the kubelet has seen the other go.
+    claim = ns.create_claim(driver.device_class)
+
+    pod = ns.create_pod("user", [claim])
+    pod.wait_event("FailedPrepareDynamicResources", containing=words.driver_not_registered)
+    assert driver.history(claim) == []
+
+    driver.start()
+    pod.wait_running(hurry=True)
+    assert pod.devices() == claim.devices()
+
+
+@kubelet_since("1.35")
+@pytest.mark.statements("kubelet-keeps-one-connection")
+def test_driver_that_registers_anew_has_one_connection(ns: Namespace, driver: Driver) -> None:
+    """The kubelet keeps no connection from an earlier registration to a service that has stayed open."""
+    run_a_pod(ns, driver, "before")
+
+    driver.unregister()
+    driver.start()
+    run_a_pod(ns, driver, "after", hurry=True)
+
+    until("one connection", lambda: len(driver.connections()), equals=1, deadline=Deadline.GLANCE)
+
+
+@pytest.mark.statements("kubelet-calls-announced-endpoint")
 def test_service_may_share_the_socket_of_registration(ns: Namespace, drivers: Drivers) -> None:
     """A driver with one socket for both prepares and unprepares like any other."""
     driver = drivers.start(shares_socket=True)
@@ -91,6 +158,7 @@ def test_service_may_share_the_socket_of_registration(ns: Namespace, drivers: Dr
 
 @kubelet_since("1.34")
 @pytest.mark.upstream("U053")
+@pytest.mark.statements("kubelet-keeps-disconnected-plugin")
 def test_service_may_start_after_registration(ns: Namespace, drivers: Drivers) -> None:
     """The kubelet accepts a driver that does not serve yet, and its pod runs once it does."""
     driver = drivers.create()
@@ -108,6 +176,7 @@ def test_service_may_start_after_registration(ns: Namespace, drivers: Drivers) -
 @kubelet_since("1.34")
 @pytest.mark.slow
 @pytest.mark.upstream("U054", "U075")
+@pytest.mark.statements("kubelet-keeps-disconnected-plugin", "kubelet-cancels-wipe-when-driver-returns")
 def test_short_outage_of_the_service_does_no_harm(ns: Namespace, driver: Driver) -> None:
     """A driver whose service was away for five seconds keeps its slices, and the kubelet calls it again."""
     pod, claim = run_a_pod(ns, driver)
@@ -123,6 +192,7 @@ def test_short_outage_of_the_service_does_no_harm(ns: Namespace, driver: Driver)
 
 @kubelet_since("1.34")
 @pytest.mark.upstream("U055")
+@pytest.mark.statements("kubelet-keeps-one-connection")
 def test_all_calls_come_over_one_connection(ns: Namespace, driver: Driver) -> None:
     """The connection that is open during a prepare is the only one during the unprepare too."""
     claim = ns.create_claim(driver.device_class)
@@ -161,14 +231,23 @@ def test_kubelet_publishes_one_slice_for_its_node(ns: Namespace, drivers: Driver
 @kubelet_since("1.31")
 @pytest.mark.slow
 @pytest.mark.upstream("U072")
-def test_slices_of_a_driver_that_has_left_are_deleted(driver: Driver, other_driver: Driver) -> None:
-    """The kubelet deletes the slices of a driver that has unregistered, and leaves another driver's."""
+@pytest.mark.statements("kubelet-wipes-slices-of-unregistered-driver", "wiped-slices-leave-claims-alone")
+def test_slices_of_a_driver_that_has_left_are_deleted(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
+    """The kubelet deletes its node's slices of a driver that has unregistered, once, and touches nothing else."""
+    pod, claim = run_a_pod(ns, driver)
+    allocated = claim.status()
+    driver.pools.publish(["local"])
     leaving, staying = driver.slice_uids(), other_driver.slice_uids()
+    remote = driver.pools.publish(["remote"], Pool("everywhere"))
 
     driver.stop()
 
     driver.wait_wiped(leaving)
-    assert other_driver.slice_uids() == staying
+    assert (driver.published(), other_driver.slice_uids()) == ({remote.device("remote")}, staying)
+    assert (claim.status(), pod.devices_now()) == (allocated, claim.devices())
+
+    driver.start()
+    throughout("the new slices to stay", driver.slice_uids, equals=driver.slice_uids(), seconds=10)
 
 
 @kubelet_since("1.31")
@@ -176,6 +255,7 @@ def test_slices_of_a_driver_that_has_left_are_deleted(driver: Driver, other_driv
 @pytest.mark.upstream("U073")
 @pytest.mark.known_bug("slices-outlive-a-crash")
 @pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
+@pytest.mark.statements("kubelet-wipes-slices-of-disconnected-driver")
 def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers: Drivers, shares_socket: bool) -> None:
     """The kubelet deletes the slices of a driver that no longer answers, though its sockets are still there."""
     crashed, orderly = (drivers.start(shares_socket=shares_socket) for _ in range(2))
@@ -192,6 +272,7 @@ def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers: Drivers, share
 @kubelet_since("1.34")
 @pytest.mark.slow
 @pytest.mark.upstream("U074")
+@pytest.mark.statements("kubelet-wipes-slices-of-disconnected-driver")
 def test_slices_of_a_driver_that_never_serves_are_deleted(drivers: Drivers) -> None:
     """The kubelet deletes the slices of a driver that is registered but never serves."""
     driver = drivers.create()
@@ -210,6 +291,7 @@ def test_slices_of_a_driver_that_never_serves_are_deleted(drivers: Drivers) -> N
         pytest.param(True, id="longest-name", marks=pytest.mark.upstream("U067")),
     ],
 )
+@pytest.mark.statements("kubelet-tracks-every-plugin-instance", "kubelet-keeps-slices-while-an-instance-serves")
 def test_new_instance_takes_over_in_a_rolling_update(ns: Namespace, drivers: Drivers, longest_name: bool) -> None:
     """When the old instance stops after the new has started, the slices stay, and the new one gets all the calls."""
     driver = drivers.start(longest_name=longest_name)
@@ -235,6 +317,7 @@ def test_new_instance_takes_over_in_a_rolling_update(ns: Namespace, drivers: Dri
         pytest.param(True, id="crashes", marks=kubelet_since("1.34")),
     ],
 )
+@pytest.mark.statements("kubelet-tracks-every-plugin-instance", "kubelet-keeps-slices-while-an-instance-serves")
 def test_old_instance_serves_on_if_the_new_one_goes(ns: Namespace, driver: Driver, crashes: bool) -> None:
     """If the newer of a driver's two instances goes, the slices stay, and the calls go to the older."""
     uids = driver.slice_uids()
@@ -247,9 +330,63 @@ def test_old_instance_serves_on_if_the_new_one_goes(ns: Namespace, driver: Drive
     assert [(call.method, call.instance) for call in driver.history(claim)] == [(PREPARE, "")]
 
 
+@kubelet_since("1.34")
+@pytest.mark.slow
+@pytest.mark.statements("kubelet-tracks-every-plugin-instance", "kubelet-keeps-slices-while-an-instance-serves")
+def test_any_one_of_three_instances_is_enough(ns: Namespace, drivers: Drivers) -> None:
+    """Whichever instance is left, and whether the others stop or crash, the slices stay and that one is called."""
+    instances = ("", "b", "c")
+    rows = {(survivor, crash): drivers.start(1) for survivor in instances for crash in (False, True)}
+    for instance in instances[1:]:
+        for driver in rows.values():
+            driver.start(instance=instance)
+
+    def slices() -> dict[tuple[str, bool], set[str]]:
+        return {row: driver.slice_uids() for row, driver in rows.items()}
+
+    before = slices()
+    for (survivor, crash), driver in rows.items():
+        for instance in instances:
+            if instance != survivor:
+                driver.stop(instance=instance, leave_sockets=crash)
+    throughout("the same slices", slices, equals=before, seconds=Deadline.SLICE_GRACE)
+    claim = ns.create_claim(*(driver.request(f"r{number}") for number, driver in enumerate(rows.values())))
+    ns.run_pod("user", [claim]).delete()
+
+    called = {row: [(call.method, call.instance) for call in driver.history(claim)] for row, driver in rows.items()}
+    assert called == {row: [(PREPARE, row[0]), (UNPREPARE, row[0])] for row in rows}
+
+
+@kubelet_since("1.33")
+@pytest.mark.statements("kubelet-tracks-every-plugin-instance", "kubelet-deregisters-removed-socket")
+def test_instance_may_come_back_beside_another(ns: Namespace, driver: Driver) -> None:
+    """An instance that has left while another stayed is registered anew, and then serves alone."""
+    driver.start(instance="b")
+    driver.stop(instance="b")
+    driver.start(instance="b")
+    driver.stop(instance="")
+
+    _, claim = run_a_pod(ns, driver, hurry=True)
+
+    assert [call.instance for call in driver.history(claim)] == ["b"]
+
+
+@kubelet_since("1.33")
+@pytest.mark.recommended
+@pytest.mark.statements("kubelet-prefers-newest-plugin-instance")
+def test_newest_instance_is_called(ns: Namespace, driver: Driver) -> None:
+    """While two instances of a driver run, the kubelet calls the one that registered last."""
+    driver.start(instance="b")
+
+    _, claim = run_a_pod(ns, driver)
+
+    assert [call.instance for call in driver.history(claim)] == ["b"]
+
+
 @kubelet_since("1.33")
 @pytest.mark.slow
 @pytest.mark.upstream("U069")
+@pytest.mark.statements("kubelet-cancels-wipe-when-driver-returns", "kubelet-wipes-slices-of-unregistered-driver")
 def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver: Driver) -> None:
     """A driver that is away for 15 s keeps them. One that stays away loses them."""
     uids = driver.slice_uids()

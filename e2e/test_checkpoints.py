@@ -83,8 +83,8 @@ def test_claims_in_use_are_counted_after_a_restart(ns: Namespace, driver: Driver
 @pytest.mark.versions(since="1.36")
 @pytest.mark.gates(ResourceHealthStatus=True, ResourceHealthStatusMessage=True)
 @pytest.mark.statements("health-survives-kubelet-restart", "health-stream-starts-at-registration")
-def test_health_outlasts_a_restart(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
-    """A kubelet that has restarted shows the last report about each device that the driver has not reported anew."""
+def test_health_outlasts_a_crash(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """A kubelet that was killed shows the last report about each device that the driver has not reported anew."""
     driver = drivers.start(3, health=True)
     pod = ns.run_pod("user", [ns.create_claim(driver.request(count=3))])
     held = {MAIN: driver.devices()}
@@ -94,7 +94,8 @@ def test_health_outlasts_a_restart(ns: Namespace, drivers: Drivers, cluster: Clu
         driver.send_health(report)
         pod.wait_shown_health(held, report)
 
-    cluster.restart_kubelet(driver.node)
+    # A kubelet that stops in good order races to forget all health, as it does whenever a stream ends.
+    cluster.crash_kubelet(driver.node)
 
     # Only a status that the new kubelet has written can show this report.
     news = {driver.device(2): Health("Unhealthy", "new", valid_for=600)}

@@ -28,6 +28,7 @@ def offer(drivers: Drivers) -> Callable[..., Callable[[str], Request]]:
     return publish
 
 
+@pytest.mark.statements("partitions-need-a-common-group", "groups-bind-within-a-claim")
 def test_partitions_in_use_together_have_a_group_in_common(
     offer: Callable[..., Callable[[str], Request]], scheduler: Scheduler
 ) -> None:
@@ -42,6 +43,7 @@ def test_partitions_in_use_together_have_a_group_in_common(
     scheduler.pod_of(waiting).wait_scheduled()
 
 
+@pytest.mark.statements("partition-without-group-joins-only-its-like")
 def test_partition_without_a_group_goes_only_with_its_like(
     offer: Callable[..., Callable[[str], Request]], scheduler: Scheduler
 ) -> None:

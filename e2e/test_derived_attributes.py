@@ -13,6 +13,7 @@ def deriving(expression: str, name: str = NUMA) -> Json:
     return {"derivedAttributes": [{"name": name, "expression": expression}]}
 
 
+@pytest.mark.statements("derived-attribute-serves-constraints")
 def test_devices_of_two_drivers_match_in_what_is_derived(drivers: Drivers, scheduler: Scheduler) -> None:
     """Two drivers' devices that say the same in different attributes are matched by a derived one, or not at all."""
     cards = drivers.offer([DeviceSpec(f"card-{n}", {"numa": n}) for n in (0, 1)])
@@ -26,6 +27,7 @@ def test_devices_of_two_drivers_match_in_what_is_derived(drivers: Drivers, sched
     scheduler.refuses(*requests, constraints=[Constraint(NUMA)])
 
 
+@pytest.mark.statements("derived-attribute-overrides-published")
 def test_derived_attribute_hides_a_published_one_from_constraints(drivers: Drivers, scheduler: Scheduler) -> None:
     """A constraint compares the derived value where the device publishes an attribute of the same name."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"slot": n}) for n in (1, 2, 3)])
@@ -38,6 +40,7 @@ def test_derived_attribute_hides_a_published_one_from_constraints(drivers: Drive
     assert claim.device_names() == ["dev-2", "dev-3"]
 
 
+@pytest.mark.recommended
 def test_derived_attribute_must_be_used_by_a_constraint(objects: Objects) -> None:
     """A claim that derives an attribute which none of its constraints names is invalid."""
     request = objects.request(**deriving("1"))

@@ -12,6 +12,7 @@ def having(*lists: list[int]) -> list[DeviceSpec]:
 
 
 @pytest.mark.known_bug("list-attributes-never-match")
+@pytest.mark.statements("lists-match-by-a-common-value")
 def test_lists_match_only_if_all_have_a_value_in_common(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """Under matchAttribute, some value is in every device's list. To overlap with the first is not enough."""
     driver = drivers.offer(having([1, 2], [1], [2], [3, 1], [3, 1]))
@@ -35,6 +36,7 @@ def test_lists_match_only_if_all_have_a_value_in_common(drivers: Drivers, schedu
         pytest.param("version", "1.2.3", "1.2.4", 'semver("1.2.3")', id="version"),
     ],
 )
+@pytest.mark.statements("selector-has-includes")
 def test_includes_selects_a_list_or_a_single_value(
     drivers: Drivers, scheduler: Scheduler, kind: str, wanted: object, other: object, literal: str
 ) -> None:
@@ -54,6 +56,7 @@ def test_includes_selects_a_list_or_a_single_value(
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("list-attributes-never-match")
+@pytest.mark.statements("lists-are-distinct-if-disjoint")
 def test_lists_are_distinct_only_if_no_two_overlap(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """Under distinctAttribute, no value is in the lists of two devices. To differ as lists is not enough."""
     driver = drivers.offer(having([1, 2], [2, 3], [3, 4]))
@@ -71,6 +74,7 @@ def test_lists_are_distinct_only_if_no_two_overlap(drivers: Drivers, scheduler: 
 
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.known_bug("list-attributes-never-match")
+@pytest.mark.statements("lists-are-distinct-if-disjoint")
 def test_single_value_is_not_distinct_from_a_list_that_has_it(
     drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -85,6 +89,7 @@ def test_single_value_is_not_distinct_from_a_list_that_has_it(
     assert words.says(words.no_fit, refusal)
 
 
+@pytest.mark.statements("attribute-list-is-not-empty", "device-has-at-most-48-attribute-values")
 def test_list_is_never_empty_and_a_device_has_48_values_at_most(objects: Objects) -> None:
     """A list needs a value, and the values of a device's lists and single attributes together are limited to 48."""
 

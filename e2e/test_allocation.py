@@ -66,6 +66,7 @@ def all_matching(scheduler: Scheduler, driver: Driver, selector: str) -> Claim:
         pytest.param('size(device.attributes["unknown.dra.test"]) == 0 && X', (False, True), [1], id="unknown-domain"),
     ],
 )
+@pytest.mark.statements("selector-decides-by-true-or-false", "selector-sees-attributes-with-their-types")
 def test_selector_on_an_attribute(
     drivers: Drivers,
     scheduler: Scheduler,
@@ -86,6 +87,7 @@ def test_selector_on_an_attribute(
 
 
 @structured
+@pytest.mark.statements("selector-sees-capacity-as-quantities")
 def test_selector_compares_capacities_as_quantities(drivers: Drivers, scheduler: Scheduler) -> None:
     """A selector compares capacities as quantities: 1024Mi is at least 1Gi, and 1G is not."""
     amounts = ("1G", "1024Mi", "2Gi")
@@ -97,6 +99,7 @@ def test_selector_compares_capacities_as_quantities(drivers: Drivers, scheduler:
 
 @structured
 @pytest.mark.known_bug("arithmetic-changes-a-large-capacity")
+@pytest.mark.statements("selector-sees-capacity-as-quantities")
 def test_arithmetic_in_a_selector_leaves_the_capacity_as_it_is(drivers: Drivers, scheduler: Scheduler) -> None:
     """A selector that subtracts from a capacity finds it unchanged afterwards, be it 2Gi or 2Pi."""
     driver = drivers.offer([DeviceSpec(unit.lower(), capacity={"memory": f"2{unit}"}) for unit in ("Gi", "Pi")])
@@ -108,6 +111,7 @@ def test_arithmetic_in_a_selector_leaves_the_capacity_as_it_is(drivers: Drivers,
 
 
 @structured
+@pytest.mark.statements("selector-sees-attributes-by-domain", "bare-name-is-in-the-drivers-domain")
 def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers: Drivers, scheduler: Scheduler) -> None:
     """A name without a domain is the driver's, and the same name in another domain is another attribute."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"x": n, "other.dra.test/x": 1 - n}) for n in (0, 1)])
@@ -118,6 +122,7 @@ def test_attribute_with_a_domain_is_apart_from_the_drivers_own(drivers: Drivers,
 
 
 @structured
+@pytest.mark.statements("class-selectors-bind-its-requests", "request-selectors-must-all-hold")
 def test_every_selector_of_class_and_request_must_hold(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device is allocated only if every selector of the class and of the request is true for it."""
     driver = drivers.offer(having("x", 0, 1, 2, 3, 4))
@@ -129,6 +134,7 @@ def test_every_selector_of_class_and_request_must_hold(drivers: Drivers, schedul
 
 @structured
 @pytest.mark.known_bug("all-ignores-the-class")
+@pytest.mark.statements("class-selectors-bind-its-requests")
 def test_all_means_all_of_the_class(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request for all gets only the devices that its class selects."""
     driver = drivers.offer(having("x", False, True))
@@ -142,6 +148,7 @@ def test_all_means_all_of_the_class(drivers: Drivers, scheduler: Scheduler) -> N
 
 
 @structured
+@pytest.mark.statements("selector-with-unknown-field-aborts")
 def test_selector_on_a_missing_attribute_stops_allocation(
     drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -152,6 +159,7 @@ def test_selector_on_a_missing_attribute_stops_allocation(
 
 
 @structured
+@pytest.mark.statements("exact-count-gets-that-many", "requests-get-distinct-devices")
 def test_count_is_met_in_full_or_not_at_all(drivers: Drivers, scheduler: Scheduler) -> None:
     """Of three devices, a claim gets exactly two, a second claim for two gets none, and a claim for one the last."""
     driver = drivers.offer(3)
@@ -164,6 +172,7 @@ def test_count_is_met_in_full_or_not_at_all(drivers: Drivers, scheduler: Schedul
 
 
 @structured
+@pytest.mark.statements("allocation-has-at-most-32-devices")
 def test_claim_may_have_32_devices_and_no_more(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """A request for 33 is not allocated though there are enough, and one for 32 is."""
     driver = drivers.offer(33)
@@ -174,6 +183,7 @@ def test_claim_may_have_32_devices_and_no_more(drivers: Drivers, scheduler: Sche
 
 
 @structured
+@pytest.mark.statements("claim-that-can-be-met-is-allocated", "requests-get-distinct-devices")
 def test_earlier_request_yields_the_device_that_a_later_one_needs(drivers: Drivers, scheduler: Scheduler) -> None:
     """Requests get distinct devices, and the scheduler finds the one way in which both can be met."""
     driver = drivers.offer(having("x", 0, 1))
@@ -187,6 +197,7 @@ def test_earlier_request_yields_the_device_that_a_later_one_needs(drivers: Drive
 
 @structured
 @pytest.mark.nodes(2)
+@pytest.mark.statements("slice-for-a-node-serves-that-node")
 def test_claim_is_not_pieced_together_from_two_nodes(drivers: Drivers, cluster: Cluster, scheduler: Scheduler) -> None:
     """With one device on each of two nodes, a claim for two waits, and one for all gets those of a single node."""
     driver = drivers.offer(1, cluster.nodes[:2])
@@ -198,6 +209,7 @@ def test_claim_is_not_pieced_together_from_two_nodes(drivers: Drivers, cluster: 
 
 
 @structured
+@pytest.mark.statements("empty-claim-needs-no-device")
 def test_claim_without_requests_needs_no_device(ns: Namespace) -> None:
     """A claim with no request is allocated with no device, and its pod runs."""
     claim = ns.create_claim()
@@ -209,6 +221,7 @@ def test_claim_without_requests_needs_no_device(ns: Namespace) -> None:
 
 @structured
 @pytest.mark.known_bug("all-ignores-taken-devices")
+@pytest.mark.statements("all-fails-if-a-device-is-taken", "all-gets-every-matching-device")
 def test_all_waits_while_one_device_is_taken(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """A request for all is not met with the rest. It gets every device once the taken one is free."""
     driver = drivers.offer(3)
@@ -226,6 +239,7 @@ def test_all_waits_while_one_device_is_taken(drivers: Drivers, scheduler: Schedu
 
 @structured
 @pytest.mark.known_bug("all-of-nothing")
+@pytest.mark.statements("all-needs-at-least-one-device")
 def test_all_needs_at_least_one_device(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """A request for all that matches nothing is not met."""
     driver = drivers.offer()
@@ -237,6 +251,7 @@ def test_all_needs_at_least_one_device(drivers: Drivers, scheduler: Scheduler, w
 
 
 @structured
+@pytest.mark.statements("match-attribute-needs-one-value", "constraint-binds-its-requests")
 def test_constraint_makes_devices_agree(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under matchAttribute, all the devices of a claim have the same value of it, though others come first."""
     driver = drivers.offer(having("numa", 0, 1, 2, 1, 0, 1))
@@ -248,6 +263,20 @@ def test_constraint_makes_devices_agree(drivers: Drivers, scheduler: Scheduler) 
 
 
 @structured
+@pytest.mark.statements("match-attribute-needs-one-value", "all-gets-every-matching-device")
+def test_all_is_not_met_by_the_part_that_keeps_a_constraint(drivers: Drivers, scheduler: Scheduler) -> None:
+    """A request for all gets nothing if its last device does not agree with the others."""
+    driver = drivers.offer(having("numa", 0, 0, 1))
+
+    claim, refusal = scheduler.decides(
+        driver.request(count=ALL), constraints=[driver.constraint("numa")], only_on=driver.node
+    )
+
+    assert refusal, f"a request for all was met with {claim.device_names()}"
+
+
+@structured
+@pytest.mark.statements("match-attribute-needs-one-value")
 def test_every_constraint_of_a_claim_holds(drivers: Drivers, scheduler: Scheduler) -> None:
     """A claim with two constraints gets the devices that agree in both attributes, though others come first."""
     places = [(0, 0), (0, 1), (1, 1), (0, 1)]
@@ -263,6 +292,7 @@ def test_every_constraint_of_a_claim_holds(drivers: Drivers, scheduler: Schedule
     [("a", "b", "b"), (False, True, True), tuple(map(SemVer, ("1.0.0", "1.1.0", "1.1.0")))],
     ids=["string", "bool", "version"],
 )
+@pytest.mark.statements("match-attribute-needs-one-value")
 def test_constraint_compares_values_of_every_type(
     drivers: Drivers, scheduler: Scheduler, values: Sequence[str | int | bool | None]
 ) -> None:
@@ -275,6 +305,7 @@ def test_constraint_compares_values_of_every_type(
 
 
 @structured
+@pytest.mark.statements("constraint-binds-its-requests")
 def test_constraint_binds_only_the_requests_that_it_names(drivers: Drivers, scheduler: Scheduler) -> None:
     """A constraint binds the requests that it names, or all if it names none. The others may differ."""
     driver = drivers.offer(having("numa", 0, 1, 1))
@@ -287,6 +318,7 @@ def test_constraint_binds_only_the_requests_that_it_names(drivers: Drivers, sche
 
 
 @structured
+@pytest.mark.statements("match-attribute-needs-the-attribute", "match-attribute-needs-one-type")
 def test_constraint_needs_the_attribute_and_the_same_type(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a constraint, devices that lack the attribute do not agree, and neither do 1 and the string "1"."""
     driver = drivers.offer(having("numa", None, None, 1, "1", True))
@@ -297,6 +329,7 @@ def test_constraint_needs_the_attribute_and_the_same_type(drivers: Drivers, sche
 
 
 @structured
+@pytest.mark.statements("bare-name-is-in-the-drivers-domain")
 def test_constraint_in_another_domain_ignores_the_drivers_own_attribute(drivers: Drivers, scheduler: Scheduler) -> None:
     """Devices that agree in an attribute without a domain do not thereby agree in another domain's of that name."""
     names = ["numa", "numa", "other.dra.test/numa", "other.dra.test/numa"]
@@ -308,6 +341,7 @@ def test_constraint_in_another_domain_ignores_the_drivers_own_attribute(drivers:
 
 
 @structured
+@pytest.mark.statements("allocation-records-all-configuration", "claim-configuration-keeps-its-requests")
 def test_configuration_keeps_its_order_and_scope(ns: Namespace, driver: Driver) -> None:
     """A device gets its class's entries and then its claim's, each in the order written, and none meant for another."""
     tuned = driver.create_class("tuned", config=[driver.config({"n": 1}), driver.config({"n": 2})])
@@ -328,6 +362,7 @@ def test_configuration_keeps_its_order_and_scope(ns: Namespace, driver: Driver) 
 
 @structured
 @pytest.mark.known_bug("class-configuration-unscoped")
+@pytest.mark.statements("class-configuration-is-for-its-requests")
 def test_configuration_of_a_class_is_only_for_its_requests(ns: Namespace, driver: Driver) -> None:
     """In a claim with two classes, each device gets the configuration of its own class alone."""
     requests = [Request(name, driver.create_class(name, config=[driver.config({"class": name})])) for name in "xy"]
@@ -340,6 +375,7 @@ def test_configuration_of_a_class_is_only_for_its_requests(ns: Namespace, driver
 
 
 @structured
+@pytest.mark.statements("class-counts-as-it-is-at-allocation")
 def test_allocation_keeps_the_configuration_that_its_class_had(drivers: Drivers, scheduler: Scheduler) -> None:
     """Editing a class changes later allocations, and not those already made."""
     driver = drivers.offer()
@@ -356,6 +392,7 @@ def test_allocation_keeps_the_configuration_that_its_class_had(drivers: Drivers,
 
 @structured
 @pytest.mark.known_bug("configuration-repeated-per-request")
+@pytest.mark.statements("allocation-records-all-configuration")
 def test_configuration_for_several_requests_is_recorded_once(drivers: Drivers, scheduler: Scheduler) -> None:
     """An entry of a claim's configuration stands once in the allocation, however many requests it names."""
     driver = drivers.offer(3)
@@ -369,6 +406,7 @@ def test_configuration_for_several_requests_is_recorded_once(drivers: Drivers, s
 @structured
 @pytest.mark.hazardous
 @pytest.mark.known_bug("huge-version-stops-selectors")
+@pytest.mark.statements("selector-sees-attributes-with-their-types")
 def test_version_past_64_bits_leaves_other_devices_usable(
     drivers: Drivers, scheduler: Scheduler, objects: Objects, words: Wording
 ) -> None:
@@ -392,6 +430,7 @@ def test_version_past_64_bits_leaves_other_devices_usable(
 @pytest.mark.hazardous
 @pytest.mark.disruptive
 @pytest.mark.known_bug("sum-of-counts-crashes-the-scheduler")
+@pytest.mark.statements("allocation-has-at-most-32-devices")
 def test_counts_that_add_up_past_64_bits_are_too_many(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster, words: Wording
 ) -> None:

@@ -39,6 +39,7 @@ def consumed(claim: Claim) -> list[str | None]:
 
 
 @pytest.mark.upstream("U089")
+@pytest.mark.statements("shares-never-exceed-capacity", "released-share-returns-its-capacity")
 def test_claims_share_a_device_up_to_its_capacity(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -60,6 +61,7 @@ def test_claims_share_a_device_up_to_its_capacity(
 
 
 @pytest.mark.upstream("U090")
+@pytest.mark.statements("share-has-its-own-id", "shareable-device-serves-several-requests")
 def test_container_gets_each_share_and_an_unshared_device(ns: Namespace, drivers: Drivers) -> None:
     """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""
     driver = drivers.start([shareable(attributes={"plain": False}), DeviceSpec("plain", {"plain": True})])
@@ -76,6 +78,7 @@ def test_container_gets_each_share_and_an_unshared_device(ns: Namespace, drivers
 
 @pytest.mark.versions(since="1.35", of="kubelet")
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("podresources-gives-share-id")
 def test_podresources_tells_the_shares_of_a_device_apart(
     ns: Namespace, drivers: Drivers, podresources: PodResources
 ) -> None:
@@ -90,6 +93,7 @@ def test_podresources_tells_the_shares_of_a_device_apart(
         assert sorted(listed.share_id for listed in entry.containers["main"].dynamic) == shares
 
 
+@pytest.mark.statements("shares-never-exceed-capacity", "capacity-without-policy-is-taken-as-asked")
 def test_requests_of_one_claim_add_up(drivers: Drivers, scheduler: Scheduler) -> None:
     """A claim cannot have two shares of 5Gi of a device of 8Gi, but it can have two of 4Gi."""
     driver = drivers.offer([shareable()])
@@ -99,6 +103,7 @@ def test_requests_of_one_claim_add_up(drivers: Drivers, scheduler: Scheduler) ->
     assert consumed(scheduler.allocates(needing(driver, "4Gi", "a"), needing(driver, "4Gi", "b"))) == ["4Gi"] * 2
 
 
+@pytest.mark.statements("unasked-capacity-without-policy-takes-all")
 def test_request_without_an_amount_takes_the_whole_capacity(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request that names no amount takes a shareable device's whole capacity, if that has no policy."""
     driver = drivers.offer([shareable()])
@@ -112,6 +117,7 @@ def test_request_without_an_amount_takes_the_whole_capacity(drivers: Drivers, sc
     [{"validValues": ["1Gi", "2Gi", "3Gi"]}, {"validRange": {"min": "1Gi", "step": "1Gi", "max": "3Gi"}}],
     ids=["values", "range"],
 )
+@pytest.mark.statements("unasked-capacity-takes-the-default")
 def test_policy_rounds_up_defaults_and_caps(drivers: Drivers, scheduler: Scheduler, policy: Json) -> None:
     """Under a capacity's policy an amount is rounded up, none gives the default, and too large a one is not met."""
     driver = drivers.offer([shareable(default="2Gi", **policy)])
@@ -124,6 +130,7 @@ def test_policy_rounds_up_defaults_and_caps(drivers: Drivers, scheduler: Schedul
 
 
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
+@pytest.mark.statements("capacity-request-filters-devices", "unshareable-device-is-taken-whole")
 def test_amount_selects_among_unshared_devices(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request for an amount passes over a device that is too small, and takes an unshared one whole."""
     sizes = [DeviceSpec(f"dev-{size}", capacity={"memory": f"{size}Gi"}) for size in (2, 8)]
@@ -142,6 +149,7 @@ def test_amount_selects_among_unshared_devices(drivers: Drivers, scheduler: Sche
 @pytest.mark.hazardous
 @pytest.mark.disruptive
 @pytest.mark.known_bug("capacity-of-the-wrong-device")
+@pytest.mark.statements("exact-count-gets-that-many")
 def test_request_may_take_more_devices_than_one_slice_has(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
@@ -155,6 +163,7 @@ def test_request_may_take_more_devices_than_one_slice_has(
     assert scheduled, "the pod that asks for a device of each slice was not scheduled"
 
 
+@pytest.mark.statements("distinct-attribute-needs-different-values")
 def test_distinct_attribute_keeps_two_requests_apart(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, two requests get shares of different devices, though the first has room for both."""
     driver = drivers.offer([shareable(f"dev-{number}", {"card": number}) for number in range(2)])
@@ -166,6 +175,7 @@ def test_distinct_attribute_keeps_two_requests_apart(drivers: Drivers, scheduler
 
 
 @pytest.mark.known_bug("distinct-attribute-repeats")
+@pytest.mark.statements("distinct-attribute-needs-different-values")
 def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, a request for three gets three different values, though a repeat comes first."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 1, 0, 2))])
@@ -176,6 +186,7 @@ def test_distinct_attribute_holds_among_the_devices_of_one_request(drivers: Driv
 
 
 @pytest.mark.known_bug("distinct-attribute-compares-addresses")
+@pytest.mark.statements("distinct-attribute-needs-different-values")
 def test_distinct_attribute_compares_the_values_of_different_devices(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under distinctAttribute, a second request passes over another device that has the first one's value."""
     driver = drivers.offer([DeviceSpec(f"dev-{n}", {"card": card}) for n, card in enumerate((0, 0, 1))])
@@ -187,6 +198,7 @@ def test_distinct_attribute_compares_the_values_of_different_devices(drivers: Dr
 
 @pytest.mark.known_bug("capacity-name-taken-literally")
 @pytest.mark.parametrize("long_in", ["request", "slice"])
+@pytest.mark.statements("bare-name-is-in-the-drivers-domain")
 def test_capacity_has_the_drivers_domain_by_default(drivers: Drivers, scheduler: Scheduler, long_in: str) -> None:
     """A capacity's name means the same with the driver's domain as without, in a request and in a slice."""
     driver = drivers.offer(0)
@@ -202,6 +214,7 @@ def test_capacity_has_the_drivers_domain_by_default(drivers: Drivers, scheduler:
 
 
 @pytest.mark.known_bug("shared-device-given-away-whole")
+@pytest.mark.statements("shared-device-made-dedicated-takes-no-more")
 def test_device_that_stops_being_shareable_stays_taken(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device that is published anew as exclusive is not allocated until its last share is released."""
     driver = drivers.offer(0)
@@ -216,6 +229,7 @@ def test_device_that_stops_being_shareable_stays_taken(drivers: Drivers, schedul
     scheduler.pod_of(rival).wait_scheduled()
 
 
+@pytest.mark.statements("dedicated-device-is-shared-only-once-free")
 def test_device_that_becomes_shareable_stays_taken(drivers: Drivers, scheduler: Scheduler) -> None:
     """A device that is published anew as shareable gives no share until the claim that has all of it is released."""
     driver = drivers.offer(0)
@@ -229,6 +243,7 @@ def test_device_that_becomes_shareable_stays_taken(drivers: Drivers, scheduler: 
     scheduler.pod_of(waiting).wait_scheduled()
 
 
+@pytest.mark.statements("shares-never-exceed-capacity")
 def test_shares_count_against_a_capacity_that_has_changed(drivers: Drivers, scheduler: Scheduler) -> None:
     """With 4Gi in use, a device that shrinks to 5Gi has no room for 2Gi, and one that grows to 6Gi has."""
 
@@ -247,6 +262,7 @@ def test_shares_count_against_a_capacity_that_has_changed(drivers: Drivers, sche
 
 
 @pytest.mark.known_bug("all-skips-a-full-device")
+@pytest.mark.statements("all-fails-if-a-device-lacks-room")
 def test_all_waits_while_one_device_has_no_room(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request for a share of all devices is not met with the rest. It gets them all once the full one has room."""
     driver = drivers.offer([shareable(f"dev-{number}", {"last": bool(number)}) for number in range(2)])
@@ -261,6 +277,7 @@ def test_all_waits_while_one_device_has_no_room(drivers: Drivers, scheduler: Sch
 
 
 @pytest.mark.known_bug("negative-request-makes-room")
+@pytest.mark.statements("shares-never-exceed-capacity")
 def test_request_for_a_negative_amount_makes_no_room(drivers: Drivers, scheduler: Scheduler, objects: Objects) -> None:
     """A request for less than nothing is invalid, or else leaves a full device full."""
     driver = drivers.offer([shareable()])
@@ -274,6 +291,7 @@ def test_request_for_a_negative_amount_makes_no_room(drivers: Drivers, scheduler
 
 
 @pytest.mark.known_bug("huge-request-wraps-around")
+@pytest.mark.statements("capacity-request-filters-devices")
 def test_request_past_64_bits_is_not_met(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a step, a request for far more than the device has is not met with a little."""
     driver = drivers.offer([shareable(default="1", validRange={"min": "1", "step": "1"})])
@@ -286,6 +304,7 @@ def test_request_past_64_bits_is_not_met(drivers: Drivers, scheduler: Scheduler)
 
 @pytest.mark.versions(until="1.36", of="control plane")  # From then on it is DRAFractionalCapacityRange.
 @pytest.mark.known_bug("fractional-step-rounds-to-one")
+@pytest.mark.statements("request-rounds-up-to-a-step")
 def test_step_may_be_a_fraction(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a step of 100m, a request for 250m is rounded up to 300m."""
     driver = drivers.offer([shareable(default="100m", validRange={"min": "100m", "step": "100m"})])
@@ -296,6 +315,7 @@ def test_step_may_be_a_fraction(drivers: Drivers, scheduler: Scheduler) -> None:
 
 
 @pytest.mark.known_bug("large-request-grows")
+@pytest.mark.statements("request-within-range-is-taken-as-asked")
 def test_amount_within_a_range_is_taken_as_it_is(drivers: Drivers, scheduler: Scheduler) -> None:
     """Under a policy with a range and no step, each of two requests consumes what it asks for, be it 1Gi or 1Pi."""
 
@@ -313,6 +333,7 @@ def test_amount_within_a_range_is_taken_as_it_is(drivers: Drivers, scheduler: Sc
 
 
 @pytest.mark.gates(DRAFractionalCapacityRange=True)
+@pytest.mark.statements("request-rounds-up-to-a-step", "request-above-the-maximum-is-not-met")
 def test_request_is_rounded_up_to_a_fractional_step(drivers: Drivers, scheduler: Scheduler) -> None:
     """In a range from 0.2 to 0.6 by 0.2, a request is rounded up to a step and not to 1, until the device is full."""
     policy = {"default": "200m", "validRange": {"min": "200m", "max": "600m", "step": "200m"}}
@@ -327,3 +348,30 @@ def test_request_is_rounded_up_to_a_fractional_step(drivers: Drivers, scheduler:
 
     assert [claim.results()[0]["consumedCapacity"]["time"] for claim in claims] == ["200m", "400m", "400m"]
     scheduler.refuses(for_time("1m"))
+
+
+@pytest.mark.statements("new-policy-binds-only-new-shares")
+def test_new_policy_rounds_only_later_shares(drivers: Drivers, scheduler: Scheduler) -> None:
+    """After a change of policy, a share keeps its amount and counts with it, and a new one is rounded anew."""
+    driver = drivers.offer(0)
+    published = driver.pools.publish([shareable(default="2Gi", validValues=["2Gi"])])
+    old = scheduler.allocates(needing(driver, "1Gi"))
+
+    published.change([shareable(default="6Gi", validValues=["6Gi"])])
+    new, refusal = scheduler.decides(needing(driver, "1Gi"))
+
+    assert not refusal, f"the earlier share was counted by the new policy: {refusal}"
+    assert (consumed(old), consumed(new)) == (["2Gi"], ["6Gi"])
+
+
+@pytest.mark.statements("published-capacity-stays-whole")
+def test_selector_sees_the_whole_capacity_of_a_device_in_use(drivers: Drivers, scheduler: Scheduler) -> None:
+    """While most of a device is taken, its slice and a selector still show all of its capacity."""
+    driver = drivers.offer([shareable()])
+    scheduler.allocates(needing(driver, "7Gi"))
+
+    scheduler.allocates(
+        needing(driver, "1Gi", selectors=[f'device.capacity["{driver.name}"].memory == quantity("8Gi")'])
+    )
+
+    assert [each["spec"]["devices"][0]["capacity"] for each in driver.slices()] == [{"memory": {"value": "8Gi"}}]

@@ -48,6 +48,7 @@ def named(driver: Driver, name: str, request: str = "main", **fields: object) ->
 
 
 @pytest.mark.upstream("U088")
+@pytest.mark.statements("allocated-partition-spends-its-counters", "released-partition-returns-its-counters")
 def test_partition_waits_while_the_counter_is_short(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -65,6 +66,7 @@ def test_partition_waits_while_the_counter_is_short(
     assert [device.name for device in second.devices()] == ["two"]
 
 
+@pytest.mark.statements("partition-needs-its-counters")
 def test_counters_can_be_used_up_exactly_and_each_one_binds(drivers: Drivers, scheduler: Scheduler) -> None:
     """Partitions may use up a shared counter exactly. Then none that needs any of it is allocated, but others are."""
     driver = drivers.offer(0)
@@ -79,6 +81,7 @@ def test_counters_can_be_used_up_exactly_and_each_one_binds(drivers: Drivers, sc
     assert scheduler.allocates(driver.device_class).device_names() == ["cores"]
 
 
+@pytest.mark.statements("allocated-partition-spends-its-counters", "released-partition-returns-its-counters")
 def test_device_draws_on_each_of_its_counter_sets(drivers: Drivers, scheduler: Scheduler) -> None:
     """While a device that uses up two sets is allocated, no device of either set is, and afterwards both are."""
 
@@ -98,6 +101,7 @@ def test_device_draws_on_each_of_its_counter_sets(drivers: Drivers, scheduler: S
 
 
 @pytest.mark.nodes(2)
+@pytest.mark.statements("device-may-select-its-own-nodes")
 def test_each_device_can_say_where_it_is(drivers: Drivers, cluster: Cluster, scheduler: Scheduler) -> None:
     """In a slice with per-device node selection, a pod gets the device of its node, and not another node's."""
     driver = drivers.offer(0)
@@ -109,8 +113,29 @@ def test_each_device_can_say_where_it_is(drivers: Drivers, cluster: Cluster, sch
     scheduler.refuses(driver.device_class, only_on=nodes[1])
 
 
+@pytest.mark.nodes(2)
+@pytest.mark.statements("multi-host-device-confines-its-pods")
+def test_pods_of_a_multi_host_device_go_to_its_nodes_only(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
+) -> None:
+    """A further pod of a claim can go to another node if the claim's device selects that too, and otherwise not."""
+    driver = drivers.offer(0)
+    here, there = cluster.nodes[:2]
+
+    def spanning(name: str, *nodes: str) -> DeviceSpec:
+        term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": list(nodes)}]}
+        return DeviceSpec(name, {"name": name}, {"nodeSelector": {"nodeSelectorTerms": [term]}})
+
+    driver.pools.publish([spanning("wide", here, there), spanning("narrow", here)], Pool("hosts", per_device=True))
+    wide, narrow = (scheduler.allocates(named(driver, name), only_on=here) for name in ("wide", "narrow"))
+
+    assert ns.create_parked_pod("inside", [wide], only_on=there).wait_scheduled() == there
+    ns.create_parked_pod("outside", [narrow], only_on=there).wait_unschedulable(words.claim_is_elsewhere)
+
+
 @with_sharing
 @pytest.mark.known_bug("shared-partition-spends-nothing")
+@pytest.mark.statements("allocated-partition-spends-its-counters")
 def test_share_of_a_partition_keeps_the_overlapping_one_out(drivers: Drivers, scheduler: Scheduler) -> None:
     """A partition of which a claim has one share uses up its counter, until that share is released."""
     driver = drivers.offer(0)
@@ -126,6 +151,7 @@ def test_share_of_a_partition_keeps_the_overlapping_one_out(drivers: Drivers, sc
 
 @with_sharing
 @pytest.mark.known_bug("each-share-spends-the-counter")
+@pytest.mark.statements("shareable-device-serves-several-requests")
 def test_shares_in_one_claim_spend_their_partitions_counter_once(drivers: Drivers, scheduler: Scheduler) -> None:
     """Two requests of a claim each get a share of a partition that needs the whole of its counter."""
     driver = drivers.offer(0)
@@ -150,6 +176,7 @@ def test_shares_in_one_claim_spend_their_partitions_counter_once(drivers: Driver
         ),
     ],
 )
+@pytest.mark.statements("shareable-device-serves-several-requests")
 def test_shares_of_two_claims_spend_their_partitions_counter_once(
     drivers: Drivers, scheduler: Scheduler, fields: Json, asked: Json
 ) -> None:
@@ -177,6 +204,7 @@ def test_shares_of_two_claims_spend_their_partitions_counter_once(
         ),
     ],
 )
+@pytest.mark.statements("released-partition-returns-its-counters")
 def test_partition_that_is_passed_over_spends_nothing(
     drivers: Drivers, scheduler: Scheduler, attributes: dict[str, int], fields: Json
 ) -> None:
@@ -201,6 +229,7 @@ def test_partition_that_is_passed_over_spends_nothing(
         ),
     ],
 )
+@pytest.mark.statements("released-partition-returns-its-counters", "claim-that-can-be-met-is-allocated")
 def test_earlier_request_yields_the_counter_that_a_later_one_needs(
     drivers: Drivers, scheduler: Scheduler, fields: Json
 ) -> None:
@@ -216,6 +245,7 @@ def test_earlier_request_yields_the_counter_that_a_later_one_needs(
 
 
 @pytest.mark.known_bug("large-counter-shrinks")
+@pytest.mark.statements("claim-that-can-be-met-is-allocated")
 def test_large_counter_is_used_up_like_a_small_one(drivers: Drivers, scheduler: Scheduler) -> None:
     """Three claims in turn each get a third of a counter, whether that has 3Gi or 3Pi."""
 
@@ -232,6 +262,7 @@ def test_large_counter_is_used_up_like_a_small_one(drivers: Drivers, scheduler: 
 
 
 @pytest.mark.known_bug("withdrawn-partition-frees-its-counter")
+@pytest.mark.statements("allocated-partition-spends-its-counters")
 def test_counter_stays_spent_when_its_allocated_partition_is_withdrawn(drivers: Drivers, scheduler: Scheduler) -> None:
     """While a claim holds a partition that is no longer published, none that overlaps it is allocated."""
     driver = drivers.offer(0)
@@ -247,6 +278,7 @@ def test_counter_stays_spent_when_its_allocated_partition_is_withdrawn(drivers: 
 
 
 @pytest.mark.known_bug("counters-of-two-drivers-collide")
+@pytest.mark.statements("counter-belongs-to-its-set-and-pool")
 def test_counters_of_two_drivers_are_apart(drivers: Drivers, scheduler: Scheduler) -> None:
     """A claim gets a partition from each of two drivers, whose pools and counters have the same names."""
     owners = {name: drivers.offer(0) for name in "ab"}
@@ -260,6 +292,7 @@ def test_counters_of_two_drivers_are_apart(drivers: Drivers, scheduler: Schedule
 
 
 @pytest.mark.known_bug("negative-counter-makes-room")
+@pytest.mark.statements("allocated-partition-spends-its-counters")
 def test_negative_draw_on_a_counter_makes_no_room(drivers: Drivers, scheduler: Scheduler, objects: Objects) -> None:
     """A device that draws less than nothing is invalid, or else does not let overlapping partitions be allocated."""
     driver = drivers.offer(0)
@@ -277,6 +310,7 @@ def test_negative_draw_on_a_counter_makes_no_room(drivers: Drivers, scheduler: S
 @pytest.mark.hazardous
 @pytest.mark.disruptive
 @pytest.mark.known_bug("all-with-counters-crashes-the-scheduler")
+@pytest.mark.statements("partition-needs-its-counters", "all-gets-every-matching-device")
 def test_request_for_all_gets_partitions_only_if_they_fit_together(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
@@ -298,6 +332,7 @@ def test_request_for_all_gets_partitions_only_if_they_fit_together(
 @pytest.mark.trip
 @pytest.mark.versions(since="1.35")  # Which moved counters into slices of their own.
 @pytest.mark.upstream("U169")
+@pytest.mark.statements("allocated-partition-spends-its-counters", "upgrade-leaves-running-pods-alone")
 def test_counters_admit_and_refuse_the_same_after_each_step(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip
 ) -> None:

@@ -18,6 +18,7 @@ def driver(drivers: Drivers) -> Driver:
     return drivers.offer(0)
 
 
+@pytest.mark.statements("only-highest-generation-is-allocated")
 def test_only_the_newest_generation_counts(driver: Driver, scheduler: Scheduler) -> None:
     """A slice of an older generation is ignored, though it was written later."""
     driver.pools.publish(["new"], Pool("pool", driver.node, generation=2))
@@ -27,6 +28,7 @@ def test_only_the_newest_generation_counts(driver: Driver, scheduler: Scheduler)
     scheduler.refuses(driver.device_class)
 
 
+@pytest.mark.statements("device-is-driver-pool-and-name")
 def test_devices_of_one_name_in_two_pools_are_two_devices(driver: Driver, scheduler: Scheduler) -> None:
     """A device is known by its driver, pool and name together."""
     devices = {driver.pools.publish(["same"], Pool(name, driver.node)).device("same") for name in ("a", "b")}
@@ -36,6 +38,7 @@ def test_devices_of_one_name_in_two_pools_are_two_devices(driver: Driver, schedu
     assert first.devices() | second.devices() == devices
 
 
+@pytest.mark.statements("device-may-move-between-slices", "withdrawn-device-stays-allocated")
 def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver: Driver, scheduler: Scheduler) -> None:
     """An allocated device stays taken when its slice is deleted, and when it is published again in another."""
     old = driver.pools.publish(["moving"])
@@ -49,6 +52,7 @@ def test_allocated_device_stays_taken_when_it_moves_to_another_slice(driver: Dri
 
 
 @pytest.mark.nodes(2)
+@pytest.mark.statements("slice-with-selector-serves-its-nodes", "allocation-selects-nodes-with-its-devices")
 def test_node_selector_of_a_pool_confines_its_pods(driver: Driver, cluster: Cluster, scheduler: Scheduler) -> None:
     """Only a node that a pool's selector matches can have its devices, and the allocation carries the selector on."""
     outside, inside = cluster.nodes[:2]
@@ -62,6 +66,7 @@ def test_node_selector_of_a_pool_confines_its_pods(driver: Driver, cluster: Clus
 
 
 @pytest.mark.nodes(2)
+@pytest.mark.statements("allocation-selects-nodes-with-its-devices")
 def test_claim_from_two_pools_is_usable_only_where_both_are(
     ns: Namespace, driver: Driver, cluster: Cluster, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -76,13 +81,14 @@ def test_claim_from_two_pools_is_usable_only_where_both_are(
     assert ns.create_parked_pod("free", [claim]).wait_scheduled() == wholly
 
 
+@pytest.mark.statements("allocation-for-everywhere-has-no-selector", "allocation-selects-nodes-with-its-devices")
 def test_allocation_names_a_node_only_if_a_device_is_local(driver: Driver, scheduler: Scheduler) -> None:
     """A claim of devices that all nodes reach has no node selector. One local device ties it to that node."""
     driver.pools.publish(["far-0", "far-1"], Pool("network"))
     roaming = scheduler.allocates(driver.device_class)
     driver.pools.publish(["near"])
 
-    tied = scheduler.allocates(driver.request(count=2))
+    tied = scheduler.allocates(driver.request("a"), driver.request("b"))
 
     assert "nodeSelector" not in roaming.status()["allocation"]
     assert tied.status()["allocation"].get("nodeSelector") == {
@@ -91,20 +97,28 @@ def test_allocation_names_a_node_only_if_a_device_is_local(driver: Driver, sched
 
 
 @pytest.mark.hazardous
+@pytest.mark.statements("all-waits-for-a-complete-pool", "all-gets-every-matching-device")
 def test_all_waits_for_the_whole_of_a_pool(driver: Driver, scheduler: Scheduler, words: Wording) -> None:
     """While a slice of one pool is missing, a request for all is not met. Then it gets every device of every pool."""
-    pool = Pool("halves", driver.node, slices=2)
-    driver.pools.publish(["first"], pool)
-    driver.pools.publish(["whole"])
-    claim = scheduler.holds_back(driver.request(count=ALL), only_on=driver.node, because=words.pool_incomplete)
 
-    driver.pools.publish(["second"], pool)
+    def among_others(name: str) -> list[DeviceSpec]:
+        """1.34 can crash if a request gets more devices than a slice has: see capacity-of-the-wrong-device."""
+        return [DeviceSpec(each, {"wanted": each == name}) for each in (name, f"{name}-a", f"{name}-b")]
+
+    pool = Pool("halves", driver.node, slices=2)
+    driver.pools.publish(among_others("first"), pool)
+    driver.pools.publish(among_others("whole"))
+    request = driver.request(count=ALL, selectors=[driver.attribute("wanted")])
+    claim = scheduler.holds_back(request, only_on=driver.node, because=words.pool_incomplete)
+
+    driver.pools.publish(among_others("second"), pool)
     scheduler.pod_of(claim).wait_scheduled()
 
     assert claim.device_names() == ["first", "second", "whole"]
 
 
 @pytest.mark.hazardous
+@pytest.mark.statements("pool-may-span-slices")
 def test_pool_of_ten_full_slices_is_usable(driver: Driver, scheduler: Scheduler) -> None:
     """In a pool of ten slices with 128 devices each, the scheduler finds the very last device."""
     for part in range(10):
@@ -119,6 +133,7 @@ def test_pool_of_ten_full_slices_is_usable(driver: Driver, scheduler: Scheduler)
 @pytest.mark.hazardous
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("spread-pool-looks-incomplete")
+@pytest.mark.statements("pool-is-complete-with-all-its-slices")
 def test_pool_with_slices_on_two_nodes_is_complete(driver: Driver, cluster: Cluster, scheduler: Scheduler) -> None:
     """From a pool with slices on two nodes, a request for all gets the devices that are on the pod's node."""
     for number, node in enumerate(cluster.nodes[:2]):
@@ -133,6 +148,7 @@ def test_pool_with_slices_on_two_nodes_is_complete(driver: Driver, cluster: Clus
 @pytest.mark.hazardous
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("incomplete-pool-blocks-other-nodes")
+@pytest.mark.statements("claim-that-can-be-met-is-allocated")
 def test_incomplete_pool_on_one_node_leaves_the_others_usable(
     driver: Driver, cluster: Cluster, scheduler: Scheduler
 ) -> None:
@@ -150,6 +166,7 @@ def test_incomplete_pool_on_one_node_leaves_the_others_usable(
 @pytest.mark.hazardous
 @pytest.mark.versions(since="1.32")
 @pytest.mark.known_bug("invalid-pool-blocks-other-drivers")
+@pytest.mark.statements("invalid-pool-spares-valid-pools")
 def test_invalid_pool_of_one_driver_leaves_the_others_usable(
     driver: Driver, drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -168,6 +185,7 @@ def test_invalid_pool_of_one_driver_leaves_the_others_usable(
 
 @pytest.mark.hazardous
 @pytest.mark.versions(since="1.35", of="control plane")
+@pytest.mark.statements("invalid-pool-is-not-allocated", "invalid-pool-is-reported")
 def test_pool_that_names_a_device_twice_is_not_used(drivers: Drivers, scheduler: Scheduler, words: Wording) -> None:
     """No device is allocated from a pool in which two slices have the same name for one, until that is mended."""
     driver = drivers.offer(0)
@@ -184,6 +202,7 @@ def test_pool_that_names_a_device_twice_is_not_used(drivers: Drivers, scheduler:
 @pytest.mark.nodes(2)
 @pytest.mark.known_bug("old-generation-lives-on-elsewhere")
 @pytest.mark.recommended
+@pytest.mark.statements("only-highest-generation-is-allocated")
 def test_newer_generation_on_another_node_retires_the_old_one(
     driver: Driver, cluster: Cluster, scheduler: Scheduler
 ) -> None:

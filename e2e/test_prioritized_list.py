@@ -1,5 +1,7 @@
 """Requests with alternatives."""
 
+from collections import Counter
+
 import pytest
 
 from dra_conformance.testing import (
@@ -14,6 +16,7 @@ from dra_conformance.testing import (
     Pool,
     Request,
     Scheduler,
+    Wording,
     allocated_config,
 )
 
@@ -29,6 +32,9 @@ def configured(pod: Pod, container: str = "main") -> list[str]:
 
 
 @pytest.mark.upstream("U084")
+@pytest.mark.statements(
+    "alternatives-are-tried-in-order", "exactly-one-alternative-is-met", "result-names-the-alternative"
+)
 def test_first_alternative_that_fits_is_chosen(drivers: Drivers, scheduler: Scheduler) -> None:
     """A request gets its first alternative that fits, and the results name both. When none fits, the pod waits."""
     driver = drivers.offer(3)
@@ -42,6 +48,7 @@ def test_first_alternative_that_fits_is_chosen(drivers: Drivers, scheduler: Sche
 
 
 @pytest.mark.upstream("U085")
+@pytest.mark.statements("configuration-follows-the-alternative")
 def test_only_the_chosen_alternatives_configuration_applies(ns: Namespace, driver: Driver) -> None:
     """The container gets what is meant for the request and for the chosen alternative, and nothing else."""
     choice = FirstAvailable("main", [impossible(driver), driver.request("chosen"), driver.request("spare")])
@@ -60,6 +67,7 @@ def test_only_the_chosen_alternatives_configuration_applies(ns: Namespace, drive
 
 
 @pytest.mark.upstream("U086")
+@pytest.mark.statements("constraint-binds-its-requests")
 def test_constraint_can_rule_out_an_alternative(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that fits by itself is passed over if its device would not agree with another request's."""
     kinds = {"nic": 1, "large": 0, "small": 1}
@@ -74,6 +82,7 @@ def test_constraint_can_rule_out_an_alternative(drivers: Drivers, scheduler: Sch
 @pytest.mark.parametrize(
     ("named", "chosen"), [("gpu", "near"), ("gpu/far", "near"), ("gpu/near", "far")], ids=["both", "first", "second"]
 )
+@pytest.mark.statements("constraint-on-request-binds-any-alternative", "constraint-on-alternative-binds-only-it")
 def test_constraint_binds_the_alternatives_that_it_names(
     drivers: Drivers, scheduler: Scheduler, named: str, chosen: str
 ) -> None:
@@ -90,6 +99,7 @@ def test_constraint_binds_the_alternatives_that_it_names(
 
 @pytest.mark.nodes(2)
 @pytest.mark.versions(since="1.35", of="control plane")
+@pytest.mark.statements("node-with-earlier-alternatives-is-preferred", "ranks-of-alternatives-are-summed")
 def test_pod_goes_where_its_requests_together_get_the_best_alternatives(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
@@ -114,6 +124,7 @@ def test_pod_goes_where_its_requests_together_get_the_best_alternatives(
 
 
 @pytest.mark.upstream("U087")
+@pytest.mark.statements("configuration-follows-the-alternative", "result-names-the-alternative")
 def test_each_container_gets_its_own_requests_alternative(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """With two drivers, a container that names one request gets that one's device and configuration alone."""
     owners = {"a": driver, "b": other_driver}
@@ -133,6 +144,7 @@ def test_each_container_gets_its_own_requests_alternative(ns: Namespace, driver:
 @pytest.mark.versions(until="1.37")
 @pytest.mark.upstream("U009")
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+@pytest.mark.statements("alternatives-are-tried-in-order", "versions-are-views-of-one-object")
 def test_alternatives_written_through_a_beta_version_work(ns: Namespace, drivers: Drivers, version: str) -> None:
     """A request with alternatives that was written through a beta API falls back to its second choice."""
     driver = drivers.offer()
@@ -147,6 +159,7 @@ def test_alternatives_written_through_a_beta_version_work(ns: Namespace, drivers
 
 
 @pytest.mark.known_bug("all-fails-as-an-alternative")
+@pytest.mark.statements("alternative-has-its-own-terms", "all-gets-every-matching-device")
 def test_all_works_as_a_later_alternative(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that asks for all devices gets every matching one, though it is not the first alternative."""
     driver = drivers.offer(3)
@@ -158,6 +171,7 @@ def test_all_works_as_a_later_alternative(drivers: Drivers, scheduler: Scheduler
 
 
 @pytest.mark.known_bug("all-under-a-constraint-ends-the-search")
+@pytest.mark.statements("alternatives-are-tried-in-order", "claim-that-can-be-met-is-allocated")
 def test_constraint_can_rule_out_an_alternative_for_all(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that asks for all devices is passed over if they do not agree as a constraint demands."""
     driver = drivers.offer([DeviceSpec(f"dev-{numa}", {"numa": numa}) for numa in range(2)])
@@ -167,3 +181,29 @@ def test_constraint_can_rule_out_an_alternative_for_all(drivers: Drivers, schedu
 
     assert not refusal, f"the next alternative was not tried: {refusal}"
     assert [result.request for result in claim.allocation()] == ["main/one"]
+
+
+@pytest.mark.versions(since="1.34", of="control plane")
+@pytest.mark.statements("allocation-has-at-most-32-devices", "alternatives-are-tried-in-order")
+def test_alternative_is_passed_over_if_the_claim_would_have_too_many_devices(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
+) -> None:
+    """Each claim of a pod gets the first alternatives that keep it within 32 devices, if there are such."""
+    driver = drivers.offer(100)
+
+    def of(name: str, *counts: int) -> FirstAvailable:
+        return FirstAvailable(name, [driver.request(f"for-{count}", count) for count in counts])
+
+    scheduler.refuses(of("a", 18, 17), of("b", 16, 17), because=words.too_many_devices)
+    claims = [
+        ns.create_claim(driver.request("a", 20), of("b", 33, 13, 12, 11), name="later"),
+        ns.create_claim(of("a", 13, 12, 11), driver.request("b", 20), name="earlier"),
+        ns.create_claim(of("a", 13, 12), of("b", 21, 20), name="both"),
+    ]
+
+    assert scheduler.decides_on(claims) == ""
+    assert [Counter(result.request for result in claim.allocation()) for claim in claims] == [
+        {"a": 20, "b/for-12": 12},
+        {"a/for-12": 12, "b": 20},
+        {"a/for-12": 12, "b/for-20": 20},
+    ]

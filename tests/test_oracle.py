@@ -176,10 +176,39 @@ def test_no_request_has_to_make_way_for_anothers_earlier_alternative():
 def test_allocation_must_carry_admin_access_tolerations_and_configuration():
     asks, config = ADMIN | {"tolerations": [{"operator": "Exists"}]}, [{"opaque": {"parameters": {"a": 1}}}]
     bare, full = claim(asks, got="a", config=config), claim(asks, got=[result("a", **asks)], config=config)
-    full.allocation["devices"]["config"] = config
+    full.allocation["devices"]["config"] = [each | {"source": "FromClaim"} for each in config]
 
     assert [each.rule for each in omissions(bare, world({}))] == ["admin access", "tolerations", "configuration"]
     assert list(omissions(full, world({}))) == []
+
+
+def test_configuration_must_name_its_source():
+    config = [{"opaque": {"parameters": {"a": 1}}}]
+    judged = claim({}, got="a", config=config)
+    judged.allocation["devices"]["config"] = [each | {"source": "FromClass"} for each in config]
+
+    assert [each.rule for each in omissions(judged, world({}))] == ["configuration"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rules"),
+    [
+        ({"shareID": "1"}, {"shareID": "2"}, []),
+        ({"shareID": "1"}, {"shareID": "1"}, ["share"]),
+        ({"shareID": "1"}, {"consumedCapacity": {"slots": "1"}}, ["share"]),
+    ],
+)
+def test_each_share_must_have_an_id_of_its_own(first, second, rules):
+    judged = claim({}, {}, got=[result("a") | first, result("a", "r1") | second])
+
+    assert [each.rule for each in omissions(judged, world(shareable()))] == rules
+
+
+@pytest.mark.parametrize(("fields", "rules"), [({}, ["nodes"]), ({"bindsToNode": True}, [])])
+def test_allocation_of_a_device_for_all_nodes_must_not_be_tied_to_one(fields, rules):
+    everywhere = {key: value for key, value in pool(fields).items() if key != "nodeName"} | {"allNodes": True}
+
+    assert [each.rule for each in omissions(claim({}, got="a"), Inventory.of([everywhere], CLASSES))] == rules
 
 
 def questions(steps):

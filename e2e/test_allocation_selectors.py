@@ -10,6 +10,7 @@ from dra_conformance.testing import (
     DeviceSpec,
     Driver,
     Drivers,
+    FirstAvailable,
     Objects,
     Request,
     Scheduler,
@@ -159,14 +160,18 @@ def test_selector_sees_whether_a_device_can_be_shared(drivers: Drivers, schedule
     assert (claim.device_names("shareable"), claim.device_names()) == (["yes"], ["no", "unset", "yes"])
 
 
-def failing(driver: Driver, place: str, expression: str) -> Request:
+def failing(driver: Driver, place: str, expression: str) -> Request | FirstAvailable:
     selectors = ["true", expression.replace("OWN", f'"{driver.name}"')]
     if place == "class":
         return Request("main", driver.create_class("failing", selectors=selectors))
+    if place == "alternative":
+        return FirstAvailable("main", [driver.request("all", None, selectors), driver.request("any")])
     return driver.request(count=None if place == "all" else 1, selectors=selectors)
 
 
-@pytest.mark.parametrize("place", ["request", "all", "class"])
+@pytest.mark.parametrize(
+    "place", ["request", "all", "class", pytest.param("alternative", marks=pytest.mark.gates(DRAPrioritizedList=True))]
+)
 @pytest.mark.statements("selector-of-another-result-aborts", "selector-with-unknown-field-aborts")
 def test_selector_that_cannot_be_evaluated_stops_allocation(
     drivers: Drivers, scheduler: Scheduler, words: Wording, place: str

@@ -375,3 +375,21 @@ def test_selector_sees_the_whole_capacity_of_a_device_in_use(drivers: Drivers, s
     )
 
     assert [each["spec"]["devices"][0]["capacity"] for each in driver.slices()] == [{"memory": {"value": "8Gi"}}]
+
+
+@pytest.mark.statements("shares-never-exceed-capacity")
+def test_capacity_that_a_device_gains_is_counted_too(drivers: Drivers, scheduler: Scheduler) -> None:
+    """A capacity that is published after a device's first share is used up by the later shares like any other."""
+
+    def having(**capacity: str) -> list[DeviceSpec]:
+        return [DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity=capacity)]
+
+    driver = drivers.offer(0)
+    published = driver.pools.publish(having(memory="8Gi"))
+    scheduler.allocates(needing(driver, "1Gi"))
+    published.change(having(memory="8Gi", cores="3"))
+    two_cores = driver.request(capacity={"requests": {"memory": "1Gi", "cores": "2"}})
+
+    scheduler.allocates(two_cores)
+
+    scheduler.refuses(two_cores)

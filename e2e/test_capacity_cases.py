@@ -142,6 +142,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
             )
         ],
         [
+            pod(share("a", "gpu4", memory=4), share("b", count=ALL, memory=3)),
             pod(share("a", count=ALL, memory=3)),
             pod(share("a", count=2, memory=4)),
             pod(share("a", count=2, memory=3)),

@@ -8,7 +8,7 @@ from dra_conformance.report.model import ClusterRecord, Waiver
 from dra_conformance.report.waivers import today
 from samples import passing_report, saved, with_known_bug, with_outcome
 
-LANES = ("default", "alpha", "disruptive", "failover", "gate-cycle", "gates-off", "skew", "upgrade")
+LANES = ("default", "allocators", "alpha", "disruptive", "failover", "gate-cycle", "gates-off", "skew", "upgrade")
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_a_narrowed_gate_says_so(gate, reports):
     status, printed = gate({"default": reports["default"]}, "--lanes=default")
 
     assert status == 0
-    assert "PASS (gate on v1.34.3, narrowed to default, without alpha, disruptive, failover, gate-cycle" in printed
+    assert "PASS (gate on v1.34.3, narrowed to default, without allocators, alpha, disruptive, failover" in printed
 
 
 def test_a_gate_narrowed_to_nothing_that_applies_does_not_pass(gate, reports):

@@ -18,6 +18,7 @@ def reported(claim: Claim) -> list[Json | None]:
 
 
 @pytest.mark.upstream("U081")
+@pytest.mark.statements("device-status-is-stored", "device-status-ends-with-the-allocation")
 def test_driver_sets_and_changes_the_status_of_its_device(
     drivers: Drivers, scheduler: Scheduler, objects: Objects
 ) -> None:
@@ -40,6 +41,7 @@ def test_driver_sets_and_changes_the_status_of_its_device(
     assert reported(claim) == []
 
 
+@pytest.mark.statements("device-status-is-only-for-allocated-devices")
 def test_status_must_be_of_an_allocated_device_and_well_formed(
     drivers: Drivers, scheduler: Scheduler, words: Wording
 ) -> None:
@@ -61,6 +63,7 @@ def test_status_must_be_of_an_allocated_device_and_well_formed(
 
 @granular
 @pytest.mark.upstream("U082")
+@pytest.mark.statements("associated-node-right-needs-one-named-node")
 def test_nodes_driver_may_not_report_on_a_claim_of_no_node(
     drivers: Drivers, scheduler: Scheduler, objects: Objects
 ) -> None:
@@ -77,6 +80,7 @@ def test_nodes_driver_may_not_report_on_a_claim_of_no_node(
 @granular
 @pytest.mark.upstream("U083")
 @pytest.mark.parametrize("for_all", [False, True], ids=["for-the-driver", "for-all-drivers"])
+@pytest.mark.statements("device-status-needs-the-driver-right", "arbitrary-node-right-is-for-every-claim")
 def test_other_account_needs_the_right_for_any_node(
     drivers: Drivers, scheduler: Scheduler, objects: Objects, for_all: bool
 ) -> None:
@@ -91,3 +95,41 @@ def test_other_account_needs_the_right_for_any_node(
     claim.report(driver.device(), by=controller, data={"allowed": True})
 
     assert reported(claim) == [{"allowed": True}]
+
+
+def entry_of(objects: Objects, driver: str) -> Json:
+    return {"driver": f"{driver}.{objects.driver}", "pool": "pool", "device": "dev"}
+
+
+def allocation_of(*entries: Json) -> Json:
+    return {"devices": {"results": [{"request": "main"} | entry for entry in entries]}}
+
+
+@pytest.mark.statements("device-status-entries-have-their-own-owners")
+def test_drivers_apply_their_entries_side_by_side(objects: Objects) -> None:
+    """With server-side apply, each of two drivers adds, changes and withdraws its entry, and the other's stays."""
+    entries = {name: entry_of(objects, name) for name in "ab"}
+    path = objects.claim_with_status({"allocation": allocation_of(*entries.values())})
+    claim = objects.api.get(path)
+    head = {key: claim[key] for key in ("apiVersion", "kind")} | {"metadata": {"name": claim["metadata"]["name"]}}
+
+    def applied(driver: str, *rounds: int) -> dict[str, int]:
+        status = {"devices": [entries[driver] | {"data": {"round": each}} for each in rounds]}
+        stored = objects.api.patch(f"{path}/status", head | {"status": status}, "apply", fieldManager=driver)
+        return {each["driver"][0]: each["data"]["round"] for each in stored["status"].get("devices", [])}
+
+    assert applied("a", 1) == {"a": 1}
+    assert applied("b", 1) == {"a": 1, "b": 1}
+    assert applied("a", 2) == {"a": 2, "b": 1}
+    assert applied("a") == {"b": 1}
+
+
+@pytest.mark.statements("device-status-is-not-set-on-create")
+def test_new_claim_has_no_device_status(objects: Objects) -> None:
+    """A device status that is sent with a new claim is dropped, though an update can write the same."""
+    entry = entry_of(objects, "a")
+    status = {"allocation": allocation_of(entry), "devices": [entry]}
+
+    assert objects.try_out(objects.claim() | {"status": status}).get("status", {}) == {}
+
+    assert len(objects.api.get(objects.claim_with_status(status))["status"]["devices"]) == 1

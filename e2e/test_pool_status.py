@@ -1,12 +1,15 @@
 """Reports on how much of a pool is in use."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import pytest
 
+from dra_conformance.plugin.inventories import each_inventory
 from dra_conformance.testing import (
+    Cells,
     Cluster,
     CounterConsumption,
+    Device,
     DeviceSpec,
     Driver,
     Drivers,
@@ -17,19 +20,10 @@ from dra_conformance.testing import (
     Scheduler,
     until,
 )
+from dra_conformance.testing.inventories import AwkwardInventory, PublishedInventory
+from dra_conformance.testing.pool_status import answer_with, counts, hold, wait_caught_up
 
 pytestmark = [pytest.mark.pool_status, pytest.mark.gates(DRAResourcePoolStatus=True)]
-
-COUNTS = ("totalDevices", "allocatedDevices", "availableDevices", "unavailableDevices")
-
-
-def answer_with(driver: Driver, wanted: str, good: Callable[[Json], object]) -> Json:
-    """The controller answers from its caches and only once, so ask anew until they have caught up."""
-    return until(wanted, driver.pools.ask_status, lambda body: good(body["status"]))
-
-
-def counts(status: Json) -> list[list[int | None]]:
-    return [[pool.get(name) for name in COUNTS] for pool in status.get("pools", [])]
 
 
 def names(status: Json) -> list[str]:
@@ -37,6 +31,9 @@ def names(status: Json) -> list[str]:
 
 
 @pytest.mark.upstream("U128", "U129", "U134")
+@pytest.mark.statements(
+    "pool-status-counts-allocated-devices", "pool-status-is-calculated-once", "pool-status-is-marked-complete"
+)
 def test_answer_counts_the_devices_at_the_time_of_asking(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
@@ -53,6 +50,9 @@ def test_answer_counts_the_devices_at_the_time_of_asking(
 
 
 @pytest.mark.upstream("U130", "U131", "U132", "U133")
+@pytest.mark.statements(
+    "pool-status-covers-one-driver", "pool-status-filters-by-pool-name", "pool-status-counts-all-matching-pools"
+)
 def test_request_selects_and_limits_the_pools(drivers: Drivers) -> None:
     """A request for pool status lists all of a driver's pools, a named one, or the first few with the full count."""
     driver = drivers.offer(0)
@@ -67,6 +67,7 @@ def test_request_selects_and_limits_the_pools(drivers: Drivers) -> None:
 
 
 @pytest.mark.upstream("U135")
+@pytest.mark.statements("pool-status-names-the-node")
 def test_answer_names_a_node_only_for_a_pool_of_one(drivers: Drivers) -> None:
     """A pool's status names its node, unless the pool is spread over several."""
     driver = drivers.offer(0)
@@ -91,6 +92,7 @@ def test_answer_names_a_node_only_for_a_pool_of_one(drivers: Drivers) -> None:
         ),
     ],
 )
+@pytest.mark.statements("pool-status-counts-allocated-devices", "pool-status-counts-a-shared-device-once")
 def test_device_in_two_results_is_counted_once(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, second: Json
 ) -> None:
@@ -113,6 +115,7 @@ def part(driver: Driver, name: str, kind: str, slots: int) -> DeviceSpec:
 
 @has_partition_types
 @pytest.mark.parametrize("named_by", ["slice", "request"])
+@pytest.mark.statements("pool-status-sums-up-partitions")
 def test_status_says_how_many_of_each_type_are_left(
     drivers: Drivers, scheduler: Scheduler, cluster: Cluster, named_by: str
 ) -> None:
@@ -136,6 +139,7 @@ def test_status_says_how_many_of_each_type_are_left(
 
 
 @has_partition_types
+@pytest.mark.statements("partitions-of-one-type-cost-the-same")
 def test_partitions_of_one_type_must_cost_the_same(drivers: Drivers, objects: Objects) -> None:
     """A slice that names the attribute of its partitions' type is invalid if two of one type use different amounts."""
     driver = drivers.offer(0)
@@ -147,3 +151,153 @@ def test_partitions_of_one_type_must_cost_the_same(drivers: Drivers, objects: Ob
 
     assert refusal(1) == ""
     assert "spec.devices[1]" in refusal(2)
+
+
+STATEMENT_OF = {
+    "driver": "pool-status-covers-one-driver",
+    "generation": "pool-status-uses-the-latest-generation",
+    "resourceSliceCount": "pool-status-counts-slices-and-devices",
+    "totalDevices": "pool-status-counts-slices-and-devices",
+    "allocatedDevices": "pool-status-counts-allocated-devices",
+    "availableDevices": "pool-status-counts-available-devices",
+    "unavailableDevices": "pool-status-counts-available-devices",
+    "nodeName": "pool-status-names-the-node",
+    "validationError": "pool-status-counts-slices-and-devices",
+}
+
+
+def summary_of(published: PublishedInventory, pool: str, held: set[Device]) -> Json:
+    """Work out from the API's documentation what the answer says of one complete pool of the first driver."""
+    driver = published.driver.name
+    slices = [
+        (spec, s) for spec, s in published.slices if (s.driver, spec.pool, spec.state) == (driver, pool, "current")
+    ]
+    devices = {each.device(name) for spec, each in slices for name in spec.devices}
+    node, *others = {each.pool.node for _, each in slices}
+    return {
+        "driver": driver,
+        "generation": slices[0][0].generation,
+        "resourceSliceCount": len(slices),
+        "totalDevices": len(devices),
+        "allocatedDevices": len(devices & held),
+        "availableDevices": len(devices - held),
+        "unavailableDevices": 0,
+        "nodeName": None if others else node,
+    }
+
+
+@pytest.mark.statements(*dict.fromkeys(STATEMENT_OF.values()), "pool-status-filters-by-pool-name")
+@each_inventory()
+def test_answer_is_exact_for_an_awkward_inventory(
+    drivers: Drivers, objects: Objects, cluster: Cluster, inventory: AwkwardInventory
+) -> None:
+    """Each complete pool has its exact counts, generation and node, whether it is asked for by name or with all."""
+    later = [replace(each, generation=each.generation + 1) for each in inventory.slices]  # 0 has a test of its own.
+    published = replace(inventory, slices=later).publish(drivers, cluster.nodes)
+    driver = published.driver
+    first, *rest = sorted(published.devices())
+    for devices in ([], [first], rest[1:]):
+        hold(objects, devices)
+    wait_caught_up(drivers, objects)
+    pools = sorted({spec.pool for spec, s in published.slices if (s.driver, spec.state) == (driver.name, "current")})
+    questions: list[tuple[Json, list[str]]] = [({"poolName": name}, [name]) for name in pools]
+    cells = Cells()
+
+    for spec, listed in questions + ([] if inventory.has("incomplete") else [({}, pools)]):
+        status = driver.pools.ask_status(**spec)["status"]
+        statement = "pool-status-filters-by-pool-name" if spec else "pool-status-covers-one-driver"
+        cells.expect(statement, f"the pools for {spec}", (names(status), status["poolCount"]), (listed, len(listed)))
+        for pool in (each for each in status.get("pools", []) if each["poolName"] in listed):
+            wanted = summary_of(published, pool["poolName"], {first, *rest[1:]})
+            for key, statement in STATEMENT_OF.items():
+                cells.expect(statement, f"{key} of {pool['poolName']} for {spec}", pool.get(key), wanted.get(key))
+
+    cells.assert_all_right()
+
+
+@pytest.mark.statements("pool-status-names-the-node")
+def test_pool_that_is_partly_on_no_node_has_no_node(drivers: Drivers, objects: Objects) -> None:
+    """A pool's status names no node if any one of its slices is for another node, or for all."""
+    driver = drivers.offer(0)
+    odd_ones = {"all-agree": driver.node, "one-elsewhere": "no-such-node", "one-everywhere": None}
+    for name, odd in odd_ones.items():
+        for number, node in enumerate((driver.node, odd, driver.node)):
+            driver.pools.publish([f"dev-{number}"], Pool(name, node, slices=3))
+    wait_caught_up(drivers, objects)
+
+    # The controller meets the slices in another order each time.
+    answers = [[pool.get("nodeName") for pool in driver.pools.ask_status()["status"]["pools"]] for _ in range(8)]
+
+    assert answers == [[driver.node, None, None]] * 8
+
+
+@pytest.mark.statements(
+    "pool-status-is-sorted-and-limited", "pool-status-counts-all-matching-pools", "pool-status-is-marked-complete"
+)
+def test_answer_has_the_first_pools_by_name_up_to_the_limit(drivers: Drivers, objects: Objects) -> None:
+    """Of 101 pools, an answer counts all and lists the first by name: 100, or as many as its limit allows."""
+    driver = drivers.offer(0)
+    pools = [f"pool-{number}" for number in range(101)]
+    for name in pools:
+        driver.pools.publish([], Pool(name, "no-such-node"))
+    wait_caught_up(drivers, objects)
+    cells = Cells()
+
+    for limit in (None, 1, 100, 101, 102):
+        body = driver.pools.ask_status(**({"limit": limit} if limit else {}))
+        status, cell = body["status"], f"with the limit {limit}, the"
+        cells.expect("pool-status-is-sorted-and-limited", f"{cell} pools", names(status), sorted(pools)[: limit or 100])
+        cells.expect("pool-status-counts-all-matching-pools", f"{cell} count", status["poolCount"], 101)
+        conditions = [(c["type"], c["status"], "incomplete" in c["message"]) for c in status["conditions"]]
+        cells.expect("pool-status-is-marked-complete", f"{cell} conditions", conditions, [("Complete", "True", False)])
+
+    cells.assert_all_right()
+
+
+@pytest.mark.statements("pool-status-counts-available-devices")
+def test_available_devices_never_fall_below_zero(drivers: Drivers, objects: Objects) -> None:
+    """A pool that has lost allocated devices, and whose last one is allocated too, has none available."""
+    driver = drivers.offer(1)
+    hold(objects, [driver.device(), *(driver.device()._replace(name=name) for name in ("lost", "gone"))])
+    wait_caught_up(drivers, objects)
+
+    (pool,) = driver.pools.ask_status()["status"]["pools"]
+
+    assert (pool["totalDevices"], pool["availableDevices"]) == (1, 0)
+
+
+since_1_37 = pytest.mark.versions(since="1.37", of="control plane")
+
+
+@since_1_37
+@pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.statements("pool-status-counts-tainted-devices")
+def test_tainted_device_is_unavailable(drivers: Drivers, objects: Objects) -> None:
+    """A free device with a NoSchedule or NoExecute taint is unavailable, and one with the effect None is not."""
+    taints = {effect: [{"key": "dra.test/taint", "effect": effect}] for effect in ("NoSchedule", "NoExecute", "None")}
+    driver = drivers.offer([DeviceSpec(effect.lower(), fields={"taints": each}) for effect, each in taints.items()])
+    wait_caught_up(drivers, objects)
+
+    assert counts(driver.pools.ask_status()["status"]) == [[3, 0, 1, 2]]
+
+
+@since_1_37
+@pytest.mark.gates(DRAConsumableCapacity=True, DRAAdminAccess=True)
+@pytest.mark.statements("pool-status-sums-up-shareable-devices", "pool-status-ignores-admin-access")
+def test_status_sums_up_the_shares_and_ignores_admin_access(
+    ns: Namespace, drivers: Drivers, objects: Objects, scheduler: Scheduler
+) -> None:
+    """A pool's status has the capacity that ordinary claims have drawn, and takes a device that is watched for free."""
+    shareable = {"allowMultipleAllocations": True}
+    driver = drivers.offer([DeviceSpec(name, {"use": name}, shareable, {"slots": "4"}) for name in ("used", "watched")])
+    ns.allow_admin_access()
+    for name in ("used", "watched"):
+        selector, fields = f'{driver.attribute("use")} == "{name}"', {"adminAccess": name == "watched"}
+        scheduler.allocates(driver.request("main", 1, [selector], capacity={"requests": {"slots": "1"}}, **fields))
+    wait_caught_up(drivers, objects)
+
+    status = driver.pools.ask_status()["status"]
+
+    assert counts(status) == [[2, 1, 1, 0]]
+    (capacity,) = status["pools"][0]["shareableSummary"]["capacity"]
+    assert [capacity[key] for key in ("total", "consumed", "available")] == ["8", "1", "7"]

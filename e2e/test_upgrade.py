@@ -24,6 +24,7 @@ from dra_conformance.testing import (
 pytestmark = [pytest.mark.upgrade, pytest.mark.trip]
 
 
+@pytest.mark.statements("upgrade-leaves-running-pods-alone")
 def test_running_containers_keep_their_devices(ns: Namespace, driver: Driver, other_driver: Driver, trip: Trip) -> None:
     """No step restarts a container, takes its devices away, or has its claims unprepared."""
     named, template = ns.create_claim(driver.device_class), ns.create_template(other_driver.device_class)
@@ -38,6 +39,7 @@ def test_running_containers_keep_their_devices(ns: Namespace, driver: Driver, ot
         assert UNPREPARE not in driver.calls().methods() + other_driver.calls().methods(), step
 
 
+@pytest.mark.statements("upgrade-keeps-dra-objects")
 def test_allocations_and_reservations_are_unchanged(
     ns: Namespace, driver: Driver, other_driver: Driver, trip: Trip
 ) -> None:
@@ -52,6 +54,7 @@ def test_allocations_and_reservations_are_unchanged(
 
 
 @pytest.mark.upstream("U164", "U165")
+@pytest.mark.statements("upgrade-lets-one-version-end-the-others-pods")
 def test_claim_prepared_before_a_step_is_unprepared_after_it(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """What one version allocated and prepared, the other unprepares and deallocates, in both directions."""
     claims = [ns.create_claim(driver.device_class, name=f"claim-{step.number}") for step in trip.steps]
@@ -69,6 +72,7 @@ def test_claim_prepared_before_a_step_is_unprepared_after_it(ns: Namespace, driv
 
 
 @pytest.mark.known_bug("untimed-allocation-is-refused", provoked=False)
+@pytest.mark.statements("named-claim-is-shared-by-its-pods", "older-kubelet-works-with-newer-control-plane")
 def test_new_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step a new pod gets the device of a claim that was prepared before the trip, and leaves it so."""
     claim = ns.create_claim(driver.device_class)
@@ -87,6 +91,7 @@ def test_new_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver, t
         assert driver.in_use() == {claim.uid}, step
 
 
+@pytest.mark.statements("controller-reserves-for-a-prescheduled-pod", "older-kubelet-works-with-newer-control-plane")
 def test_bound_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step the controller reserves an old claim for a new pod on its node, which gets the device."""
     claim = ns.create_claim(driver.device_class)
@@ -104,6 +109,7 @@ def test_bound_pod_joins_a_claim_prepared_earlier(ns: Namespace, driver: Driver,
         assert driver.in_use() == {claim.uid}, step
 
 
+@pytest.mark.statements("older-kubelet-works-with-newer-control-plane")
 def test_new_claim_works_after_each_step(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """After each step an old template yields a claim, which is prepared once, reaches its pod, and goes with it."""
     template = ns.create_template(driver.device_class)
@@ -120,6 +126,7 @@ def test_new_claim_works_after_each_step(ns: Namespace, driver: Driver, trip: Tr
         assert driver.history(claim).methods() == [PREPARE, UNPREPARE], step
 
 
+@pytest.mark.statements("upgrade-lets-one-version-end-the-others-pods")
 def test_waiting_pod_gets_the_device_after_a_step(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip
 ) -> None:
@@ -144,6 +151,7 @@ def test_waiting_pod_gets_the_device_after_a_step(
 
 
 @pytest.mark.versions(since="1.30")
+@pytest.mark.statements("prescheduled-pod-starts-once-its-claims-are-ready")
 def test_prescheduled_pod_gets_its_device_after_a_step(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """A pod that the kubelet refused before a step runs after it, once its claim is allocated."""
 
@@ -172,6 +180,7 @@ def test_prescheduled_pod_gets_its_device_after_a_step(ns: Namespace, driver: Dr
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.upstream("U166")
+@pytest.mark.statements("kubelet-wipes-slices-at-start")
 def test_slices_come_back(drivers: Drivers, scheduler: Scheduler, cluster: Cluster, trip: Trip) -> None:
     """A kubelet that starts deletes its node's slices and no others. The scheduler allocates from the new ones."""
     driver = drivers.start(nodes=cluster.nodes)
@@ -195,6 +204,7 @@ def test_slices_come_back(drivers: Drivers, scheduler: Scheduler, cluster: Clust
 
 
 @pytest.mark.gates(KubeletPodResourcesGet=True, KubeletPodResourcesDynamicResources=True)
+@pytest.mark.statements("podresources-get-agrees-with-list", "podresources-gives-cdi-ids-of-device")
 def test_list_and_get_show_the_same_devices(
     ns: Namespace, driver: Driver, podresources: PodResources, trip: Trip
 ) -> None:
@@ -208,6 +218,7 @@ def test_list_and_get_show_the_same_devices(
 
 
 @pytest.mark.versions(since="1.31")
+@pytest.mark.statements("upgrade-keeps-dra-objects")
 def test_objects_read_the_same_through_every_served_version(
     ns: Namespace, drivers: Drivers, cluster: Cluster, trip: Trip
 ) -> None:
@@ -230,6 +241,7 @@ def test_objects_read_the_same_through_every_served_version(
 
 @pytest.mark.gates(DRAResourceClaimDeviceStatus=True)
 @pytest.mark.upstream("U167")
+@pytest.mark.statements("upgrade-keeps-dra-objects", "device-status-is-stored")
 def test_status_of_a_device_is_kept_and_can_be_changed(drivers: Drivers, scheduler: Scheduler, trip: Trip) -> None:
     """What a driver reported before a step is there after it, and can be replaced."""
     driver = drivers.offer(1)

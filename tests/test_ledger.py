@@ -1,10 +1,10 @@
 import pytest
-from samples import declaration
 
 from dra_conformance.base.errors import UsageError
 from dra_conformance.config import ledger
 from dra_conformance.config.known_bugs import known_bugs
 from dra_conformance.report.outcome import Findings, decide
+from samples import declaration
 
 STATEMENT = 'title = "T"\n[statements.one]\ntext = "It is so."\nsources = ["{}"]\nlevel = "must"\nsince = "1.34"\n'
 

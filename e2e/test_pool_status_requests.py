@@ -47,6 +47,8 @@ def test_incomplete_pool_is_not_counted_until_it_is_whole(drivers: Drivers, obje
     driver.pools.publish(["second"], Pool("b", driver.node, slices=2))
     wait_caught_up(drivers, objects)
     assert counts(driver.pools.ask_status(poolName="b")["status"]) == [[2, 0, 2, 0]]
+    objects.api.patch(path, {"metadata": {"labels": {"edited": "yes"}}})
+    until("the first request to have an answer too, at the latest now", lambda: objects.api.get(path).get("status"))
 
 
 @pytest.mark.known_bug("pool-status-never-answers")

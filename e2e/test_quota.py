@@ -240,7 +240,7 @@ def test_only_a_pods_own_extended_claim_is_spared_what_the_pod_paid(
     pod, served, edited = (widgets.waiting_pod(ns, name) for name in ("pod", "served", "edited"))
     claim = partial(widgets.claim_for, objects)
     existing = objects.create(claim(edited))
-    older = {"unmarked": {"annotations": {}}, "unowned": {"ownerReferences": []}}
+    older: dict[str, Json] = {"unmarked": {"annotations": {}}, "unowned": {"ownerReferences": []}}
 
     def with_metadata(**metadata: object) -> Json:
         body = claim(pod)
@@ -306,8 +306,8 @@ def test_only_one_claim_passes_for_a_pods_extended_claim(ns: Namespace, objects:
         return charge_of(partial(objects.try_out, body))
 
     began = now()
-    until("a second to begin, so that three claims can be of one age", now, lambda time: time > began)
-    newest = max(created(claim(pod, name=name)) for name in "mzk")
+    until("a second to begin, so that several claims can be of one age", now, lambda time: time > began)
+    newest = max(created(claim(pod, name=name)) for name in "mzkpcxe")
     until("the next second", now, lambda time: time > newest)
     created(claim(pod, name="b"))
     count_what_exists(ns, dict.fromkeys(widgets.charge(1), 0))
@@ -316,5 +316,5 @@ def test_only_one_claim_passes_for_a_pods_extended_claim(ns: Namespace, objects:
     charges = [seen(claim(pod, name=name)) for name in ("a", "zz")]
 
     assert charges == [widgets.charge(5)] * 2, f"a second claim was taken for the pod's own: {charges}"
-    # The two pods pay 2 each, and one of the four claims is spared 2.
-    until("the controller to spare one claim", ns.quota_used, equals=widgets.charge(20, declared=22), times=3)
+    # The two pods pay 2 each, and one of the eight claims is spared 2.
+    until("the controller to spare one claim", ns.quota_used, equals=widgets.charge(40, declared=42), times=3)

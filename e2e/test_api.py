@@ -28,6 +28,8 @@ from dra_conformance.testing import (
 pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.31")]
 
 since_1_32 = pytest.mark.versions(since="1.32", of="control plane")
+before_the_sweep = pytest.mark.versions(until="1.33", of="control plane")
+"""From 1.34, test_validation_sweep.py holds these rules in every place."""
 has_alternatives = pytest.mark.gates(DRAPrioritizedList=True)
 with_sharing = pytest.mark.gates(DRAConsumableCapacity=True)
 has_taints = [pytest.mark.gates(DRADeviceTaints=True), pytest.mark.known_bug("tolerations-unlimited")]
@@ -36,26 +38,32 @@ Marks = pytest.MarkDecorator | Sequence[pytest.MarkDecorator]
 TOO_LARGE = {"FieldValueTooMany", "FieldValueTooLong"}
 
 
-def case(name: str, make: Callable[[Objects], Json], *values: object, marks: Marks = ()) -> object:
-    return pytest.param(make, *values, id=name, marks=marks)
+def row(name: str, statement: str, *values: object, marks: Marks) -> object:
+    others = [marks] if isinstance(marks, pytest.MarkDecorator) else marks
+    return pytest.param(*values, id=name, marks=[pytest.mark.statements(statement), *others])
+
+
+def case(name: str, statement: str, make: Callable[[Objects], Json], *values: object, marks: Marks = ()) -> object:
+    return row(name, statement, make, *values, marks=marks)
 
 
 def kind(name: str, make: Callable[[Objects, Drivers], Json], marks: Marks) -> object:
     return pytest.param(make, id=name, marks=marks)
 
 
-def limited(name: str, limit: int, make: Callable[[Objects, int], Json], marks: Marks = ()) -> object:
-    return pytest.param(limit, make, id=name, marks=marks)
+def limited(name: str, statement: str, limit: int, make: Callable[[Objects, int], Json], marks: Marks = ()) -> object:
+    return row(name, statement, limit, make, marks=marks)
 
 
 def malformed(
     name: str,
+    statement: str,
     make: Callable[[Objects], Json],
     place: str,
     phrase: Callable[[Wording], str] | None = None,
     marks: Marks = (),
 ) -> object:
-    return pytest.param(make, place, phrase, id=name, marks=marks)
+    return row(name, statement, make, place, phrase, marks=marks)
 
 
 def labelled(api: Api, path: str, value: str) -> list[str]:
@@ -106,6 +114,7 @@ RULES_WITH_STATUS = {
         ),
     ],
 )
+@pytest.mark.statements("metadata-of-dra-objects-is-mutable")
 def test_object_supports_every_verb(
     objects: Objects, drivers: Drivers, make: Callable[[Objects, Drivers], Json]
 ) -> None:
@@ -133,6 +142,7 @@ def test_object_supports_every_verb(
 
 
 @pytest.mark.parametrize("version", [pytest.param(each, marks=marks) for each, marks in RULES_WITH_STATUS.items()])
+@pytest.mark.statements("status-is-ignored-on-create-and-update", "status-update-changes-only-the-status")
 def test_status_of_a_taint_rule_takes_every_patch(objects: Objects, version: str) -> None:
     """A rule's conditions can be written through `status` in every way, and not past it. Its spec is not touched."""
     api = objects.api
@@ -162,6 +172,7 @@ def test_status_of_a_taint_rule_takes_every_patch(objects: Objects, version: str
 
 
 @pytest.mark.upstream("U002")
+@pytest.mark.statements("status-is-ignored-on-create-and-update", "claim-allocation-is-not-modified")
 def test_status_of_a_claim_takes_every_patch(objects: Objects) -> None:
     """An empty allocation and its consumers can be written through `status` in every way, and not past it."""
     api = objects.api
@@ -185,16 +196,32 @@ def test_status_of_a_claim_takes_every_patch(objects: Objects) -> None:
 @pytest.mark.parametrize(
     ("make", "change"),
     [
-        case("claim", lambda objects: objects.claim(), {"devices": {"requests": []}}),
+        case("claim", "claim-spec-is-immutable", lambda objects: objects.claim(), {"devices": {"requests": []}}),
         case(
             "template",
+            "template-spec-is-immutable",
             lambda objects: objects.template(),
             {"spec": {"devices": {"requests": []}}},
             marks=pytest.mark.upstream("U003"),
         ),
-        case("driver-of-a-slice", lambda objects: objects.slice(), {"driver": "other.dra.test"}),
-        case("node-of-a-slice", lambda objects: objects.slice(), {"nodeName": "no-other-node"}),
-        case("pool-of-a-slice", lambda objects: objects.slice(), {"pool": {"name": "other"}}),
+        case(
+            "driver-of-a-slice",
+            "slice-driver-pool-and-node-are-immutable",
+            lambda objects: objects.slice(),
+            {"driver": "other.dra.test"},
+        ),
+        case(
+            "node-of-a-slice",
+            "slice-driver-pool-and-node-are-immutable",
+            lambda objects: objects.slice(),
+            {"nodeName": "no-other-node"},
+        ),
+        case(
+            "pool-of-a-slice",
+            "slice-driver-pool-and-node-are-immutable",
+            lambda objects: objects.slice(),
+            {"pool": {"name": "other"}},
+        ),
     ],
 )
 def test_field_is_immutable(objects: Objects, make: Callable[[Objects], Json], change: Json, words: Wording) -> None:
@@ -205,6 +232,7 @@ def test_field_is_immutable(objects: Objects, make: Callable[[Objects], Json], c
         objects.api.patch(path, {"spec": change})
 
 
+@pytest.mark.statements("claim-allocation-is-not-modified", "reservation-needs-an-allocation")
 def test_allocation_cannot_change_or_go_while_it_is_reserved(
     ns: Namespace, drivers: Drivers, cluster: Cluster, words: Wording
 ) -> None:
@@ -219,6 +247,7 @@ def test_allocation_cannot_change_or_go_while_it_is_reserved(
         cluster.api.patch(f"{claim.path}/status", {"status": {"allocation": None}})
 
 
+@pytest.mark.statements("reservations-are-at-most-256")
 def test_reservations_are_limited(ns: Namespace, drivers: Drivers) -> None:
     """`reservedFor` takes 256 consumers (32 before 1.32.1), and not one more."""
     driver = drivers.offer()
@@ -232,6 +261,7 @@ def test_reservations_are_limited(ns: Namespace, drivers: Drivers) -> None:
     assert TOO_LARGE & {reason for field, reason in refused.value.causes if field == "status.reservedFor"}
 
 
+@pytest.mark.statements("default-allocation-mode-is-exact-count", "default-count-is-one")
 def test_request_asks_for_one_device_by_default(objects: Objects) -> None:
     """Without a mode and a count, a request is for exactly one device."""
     stored = objects.try_out(objects.claim(objects.request(allocationMode=None, count=None)))
@@ -259,36 +289,93 @@ def keys(count: int) -> list[Json]:
 @pytest.mark.parametrize(
     ("limit", "make"),
     [
-        limited("requests", 32, lambda o, n: o.claim(*requests(o, n))),
-        limited("selectors-of-a-request", 32, lambda o, n: o.claim(o.request(selectors=["true"] * n))),
-        limited("selectors-of-a-class", 32, lambda o, n: o.device_class(selectors=["true"] * (n - 1))),
-        limited("constraints", 32, lambda o, n: o.claim(constraints=[Constraint("dra.test/a")] * n)),
-        limited("configurations-of-a-claim", 32, lambda o, n: o.claim(config=[o.config({})] * n)),
-        limited("configurations-of-a-class", 32, lambda o, n: o.device_class(config=[o.config({})] * n)),
-        limited("parameters", 10240, lambda o, n: o.claim(config=[o.config({"k": "v" * (n - 8)})]), marks=since_1_32),
-        limited("expression", 10240, lambda o, n: o.claim(o.request(selectors=["true".ljust(n)])), marks=since_1_32),
-        limited("devices", 128, lambda o, n: o.slice(devices(n))),
+        limited("requests", "claim-has-at-most-32-requests", 32, lambda o, n: o.claim(*requests(o, n))),
+        limited(
+            "selectors-of-a-request",
+            "selectors-are-at-most-32",
+            32,
+            lambda o, n: o.claim(o.request(selectors=["true"] * n)),
+        ),
+        limited(
+            "selectors-of-a-class",
+            "selectors-are-at-most-32",
+            32,
+            lambda o, n: o.device_class(selectors=["true"] * (n - 1)),
+        ),
+        limited(
+            "constraints",
+            "claim-has-at-most-32-constraints",
+            32,
+            lambda o, n: o.claim(constraints=[Constraint("dra.test/a")] * n),
+        ),
+        limited(
+            "configurations-of-a-claim",
+            "configurations-are-at-most-32",
+            32,
+            lambda o, n: o.claim(config=[o.config({})] * n),
+        ),
+        limited(
+            "configurations-of-a-class",
+            "configurations-are-at-most-32",
+            32,
+            lambda o, n: o.device_class(config=[o.config({})] * n),
+        ),
+        limited(
+            "parameters",
+            "opaque-parameters-have-at-most-10-ki",
+            10240,
+            lambda o, n: o.claim(config=[o.config({"k": "v" * (n - 8)})]),
+            marks=since_1_32,
+        ),
+        limited(
+            "expression",
+            "selector-expression-has-at-most-10-ki",
+            10240,
+            lambda o, n: o.claim(o.request(selectors=["true".ljust(n)])),
+            marks=since_1_32,
+        ),
+        limited("devices", "slice-has-at-most-128-devices", 128, lambda o, n: o.slice(devices(n))),
         limited(
             "attributes-and-capacities",
+            "device-has-at-most-32-attributes-and-capacities",
             32,
             lambda o, n: o.slice([DeviceSpec("dev-0", attributes(n - 1), capacity={"memory": "1Gi"})]),
         ),
-        limited("name-of-an-attribute", 32, lambda o, n: o.slice([DeviceSpec("dev-0", {"a" * n: 1})])),
-        limited("value-of-an-attribute", 64, lambda o, n: o.slice([DeviceSpec("dev-0", {"a": "v" * n})])),
         limited(
-            "name-of-a-pool", 253, lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node"))
+            "name-of-an-attribute",
+            "qualified-name-is-an-identifier-with-a-domain",
+            32,
+            lambda o, n: o.slice([DeviceSpec("dev-0", {"a" * n: 1})]),
         ),
         limited(
-            "alternatives", 8, lambda o, n: o.claim(FirstAvailable("main", requests(o, n))), marks=has_alternatives
+            "value-of-an-attribute",
+            "attribute-string-has-at-most-64-characters",
+            64,
+            lambda o, n: o.slice([DeviceSpec("dev-0", {"a": "v" * n})]),
+        ),
+        limited(
+            "name-of-a-pool",
+            "pool-name-is-subdomains-with-slashes",
+            253,
+            lambda o, n: o.slice(pool=Pool("p" * 100 + "/" + "p" * (n - 101), "no-such-node")),
+        ),
+        limited(
+            "alternatives",
+            "request-has-at-most-8-alternatives",
+            8,
+            lambda o, n: o.claim(FirstAvailable("main", requests(o, n))),
+            marks=has_alternatives,
         ),
         limited(
             "tolerations",
+            "tolerations-are-at-most-16",
             16,
             lambda o, n: o.claim(o.request(tolerations=keys(n))),
             marks=has_taints,
         ),
     ],
 )
+@before_the_sweep
 def test_size_is_limited(objects: Objects, limit: int, make: Callable[[Objects, int], Json], words: Wording) -> None:
     """An object at the documented limit is accepted, and one just past it is invalid."""
     assert objects.refusal(make(objects, limit)) == ""
@@ -306,33 +393,72 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
 @pytest.mark.parametrize(
     ("make", "place", "phrase"),
     [
-        malformed("unknown-mode", lambda o: o.claim(o.request(allocationMode="Some")), "allocationMode"),
-        malformed("count-with-all", lambda o: o.claim(o.request(allocationMode="All")), "count"),
-        malformed("negative-count", lambda o: o.claim(o.request(count=-1)), "count"),
-        malformed("request-twice", lambda o: o.claim(o.request(), o.request()), r"requests\[1\].* FieldValueDuplicate"),
-        malformed("device-twice", lambda o: o.slice(devices(1) * 2), r"devices\[1\].* FieldValueDuplicate"),
-        malformed("configuration-of-no-request", lambda o: o.claim(config=[o.config({}, ["absent"])]), "absent"),
         malformed(
-            "constraint-on-no-request", lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]), "absent"
+            "unknown-mode",
+            "allocation-mode-is-known",
+            lambda o: o.claim(o.request(allocationMode="Some")),
+            "allocationMode",
         ),
-        malformed("constraint-without-domain", lambda o: o.claim(constraints=[Constraint("numa")]), "matchAttribute"),
         malformed(
-            "pool-without-slices", lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)), "resourceSliceCount"
+            "count-with-all",
+            "request-for-all-has-no-count",
+            lambda o: o.claim(o.request(allocationMode="All")),
+            "count",
+        ),
+        malformed("negative-count", "request-count-is-positive", lambda o: o.claim(o.request(count=-1)), "count"),
+        malformed(
+            "request-twice",
+            "request-names-differ",
+            lambda o: o.claim(o.request(), o.request()),
+            r"requests\[1\].* FieldValueDuplicate",
+        ),
+        malformed(
+            "device-twice",
+            "device-names-differ-within-a-slice",
+            lambda o: o.slice(devices(1) * 2),
+            r"devices\[1\].* FieldValueDuplicate",
+        ),
+        malformed(
+            "configuration-of-no-request",
+            "request-reference-names-a-request",
+            lambda o: o.claim(config=[o.config({}, ["absent"])]),
+            "absent",
+        ),
+        malformed(
+            "constraint-on-no-request",
+            "request-reference-names-a-request",
+            lambda o: o.claim(constraints=[Constraint("a.b/c", ["absent"])]),
+            "absent",
+        ),
+        malformed(
+            "constraint-without-domain",
+            "constraint-attribute-has-a-domain",
+            lambda o: o.claim(constraints=[Constraint("numa")]),
+            "matchAttribute",
+        ),
+        malformed(
+            "pool-without-slices",
+            "pool-has-at-least-one-slice",
+            lambda o: o.slice(pool=Pool("p", "no-such-node", slices=0)),
+            "resourceSliceCount",
         ),
         malformed(
             "selector-with-bad-syntax",
+            "selector-expression-compiles-to-a-boolean",
             lambda o: o.claim(o.request(selectors=["device."])),
             "expression",
             lambda words: words.selector_does_not_compile,
         ),
         malformed(
             "selector-that-is-no-test",
+            "selector-expression-compiles-to-a-boolean",
             lambda o: o.claim(o.request(selectors=["1 + 1"])),
             "expression",
             lambda words: words.selector_is_no_test,
         ),
         malformed(
             "selector-that-is-too-costly",
+            "selector-expression-cost-is-limited",
             lambda o: o.claim(o.request(selectors=[reduce(lambda inner, _: COSTLY.format(inner), range(7), "true")])),
             "expression",
             lambda words: words.selector_too_costly,
@@ -340,6 +466,7 @@ COSTLY = "[0,1,2,3,4,5,6,7,8,9].all(x, {})"
         ),
     ],
 )
+@before_the_sweep
 def test_malformed_object_is_refused(
     objects: Objects,
     make: Callable[[Objects], Json],
@@ -365,6 +492,7 @@ def test_malformed_object_is_refused(
         pytest.param("v1beta2", marks=[pytest.mark.upstream("U008"), pytest.mark.versions(since="1.33", until="1.37")]),
     ],
 )
+@pytest.mark.statements("versions-are-views-of-one-object")
 def test_template_written_through_a_beta_version_works(ns: Namespace, drivers: Drivers, version: str) -> None:
     """The selector and configuration of a template written through a beta API decide what the container gets."""
     driver = drivers.start([DeviceSpec(f"dev-{size}", {"size": size}) for size in (1, 2)])
@@ -401,6 +529,7 @@ def set_quota_after_the_claims(ns: Namespace, hard: dict[str, int]) -> None:
 
 @pytest.mark.upstream("U010")
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-counts-claims")
 def test_quota_limits_the_number_of_claims(ns: Namespace, drivers: Drivers, objects: Objects, words: Wording) -> None:
     """A quota counts a claim that exists already, and refuses the next."""
     counter = "count/resourceclaims.resource.k8s.io"
@@ -415,6 +544,7 @@ def test_quota_limits_the_number_of_claims(ns: Namespace, drivers: Drivers, obje
 
 
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-limits-devices-by-class", "quota-sums-exact-counts")
 def test_quota_limits_the_devices_of_a_class(ns: Namespace, drivers: Drivers, objects: Objects, words: Wording) -> None:
     """A quota on a class counts the devices that claims ask for, up to its limit and no further."""
     driver = drivers.offer(0)
@@ -436,6 +566,7 @@ def charged(ns: Namespace, driver: Driver, request: Request | FirstAvailable) ->
 
 
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-takes-all-as-32")
 def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns: Namespace, drivers: Drivers) -> None:
     """A request for all devices is charged as 32, since the quota cannot know how many there are."""
     driver = drivers.offer(0)
@@ -445,6 +576,7 @@ def test_quota_counts_all_as_the_most_that_a_claim_can_have(ns: Namespace, drive
 
 @has_alternatives
 @pytest.mark.creates(kind="ResourceQuota")
+@pytest.mark.statements("quota-covers-every-alternative")
 def test_quota_counts_the_largest_alternative(ns: Namespace, drivers: Drivers) -> None:
     """Of a request's alternatives only one is allocated, so the largest is charged, and not their sum."""
     driver = drivers.offer(0)
@@ -485,6 +617,8 @@ def with_range(objects: Objects, **changes: str) -> Json:
 
 
 @pytest.mark.known_bug("name-with-two-slashes")
+@before_the_sweep
+@pytest.mark.statements("qualified-name-is-an-identifier-with-a-domain")
 def test_qualified_name_has_one_slash_at_most(objects: Objects) -> None:
     """The name of an attribute or a capacity is an identifier with at most a domain before it, wherever it stands."""
     places: dict[str, Callable[[str], Json]] = {
@@ -502,6 +636,7 @@ def test_qualified_name_has_one_slash_at_most(objects: Objects) -> None:
 
 @pytest.mark.known_bug("attribute-under-both-names")
 @pytest.mark.recommended
+@pytest.mark.statements("attribute-and-capacity-names-differ")
 def test_attribute_may_not_stand_under_both_of_its_names(objects: Objects) -> None:
     """A device cannot give one value to a name with its driver's domain, and another to that name without."""
 
@@ -515,6 +650,8 @@ def test_attribute_may_not_stand_under_both_of_its_names(objects: Objects) -> No
 
 @pytest.mark.gates(DRAPartitionableDevices=True)
 @pytest.mark.known_bug("device-selector-with-two-terms")
+@before_the_sweep
+@pytest.mark.statements("device-selector-has-one-term")
 def test_node_selector_of_a_device_has_one_term(objects: Objects) -> None:
     """A device that says where it is does so in exactly one term, as a slice does."""
 
@@ -526,32 +663,15 @@ def test_node_selector_of_a_device_has_one_term(objects: Objects) -> None:
     assert_only_one_is_valid(objects, with_terms("a"), with_terms("a", "b"), "a device's node selector with two terms")
 
 
-@with_sharing
-@pytest.mark.known_bug("constraint-of-both-kinds")
-def test_constraint_is_of_one_kind(objects: Objects) -> None:
-    """A constraint has either matchAttribute or distinctAttribute, and not both."""
-    good, bad = (objects.claim(constraints=[Constraint("dra.test/card", distinct=True)]) for _ in range(2))
-    bad["spec"]["devices"]["constraints"][0]["matchAttribute"] = "dra.test/numa"
-
-    assert_only_one_is_valid(objects, good, bad, "a constraint of both kinds")
-
-
 @pytest.mark.gates(DRADeviceTaints=True)
 @pytest.mark.known_bug("toleration-of-no-key-may-compare")
+@before_the_sweep
+@pytest.mark.statements("toleration-without-a-key-uses-exists")
 def test_toleration_without_a_key_needs_exists(objects: Objects) -> None:
     """A toleration that names no key must have the operator Exists."""
     good, bad = (objects.claim(objects.request(tolerations=[{"operator": each}])) for each in ("Exists", "Equal"))
 
     assert_only_one_is_valid(objects, good, bad, "a toleration with Equal and no key")
-
-
-@with_sharing
-@pytest.mark.known_bug("range-is-not-bounded")
-def test_minimum_of_a_range_is_not_negative(objects: Objects) -> None:
-    """The range of a request policy may begin at zero, but not below."""
-    good, bad = (with_range(objects, min=minimum) for minimum in ("0", "-2"))
-
-    assert_only_one_is_valid(objects, good, bad, "a range with a negative minimum")
 
 
 @with_sharing
@@ -563,6 +683,7 @@ def test_minimum_of_a_range_is_not_negative(objects: Objects) -> None:
         pytest.param(2**64, id="past-64-bits", marks=pytest.mark.known_bug("range-is-not-bounded")),
     ],
 )
+@pytest.mark.statements("valid-range-steps-reach-default-and-maximum")
 def test_step_that_leads_nowhere_is_invalid(objects: Objects, step: int) -> None:
     """The API server names the step as the fault of a range that cannot be walked in it."""
     bad = with_range(objects, step=str(step))
@@ -577,6 +698,7 @@ def test_step_that_leads_nowhere_is_invalid(objects: Objects, step: int) -> None
 @with_sharing
 @pytest.mark.versions(until="1.36", of="control plane")  # From then on it is DRAFractionalCapacityRange.
 @pytest.mark.known_bug("fractions-taken-for-duplicates")
+@pytest.mark.statements("valid-values-ascend")
 def test_valid_values_may_be_fractions(objects: Objects) -> None:
     """A request policy may list 100m and 200m, which differ, but not 1 and 1000m, which do not."""
     assert objects.refusal(with_policy(objects, default="1", validValues=["1", "1000m"]))
@@ -584,12 +706,3 @@ def test_valid_values_may_be_fractions(objects: Objects) -> None:
     refusal = objects.refusal(with_policy(objects, default="100m", validValues=["100m", "200m"]))
 
     assert not refusal, f"two different fractions were refused: {refusal}"
-
-
-@with_sharing
-@pytest.mark.known_bug("requested-capacity-has-any-name")
-def test_requested_capacity_has_a_qualified_name(objects: Objects) -> None:
-    """A request names a capacity as a device does: by an identifier, with at most a domain before it."""
-    good, bad = (objects.claim(objects.request(capacity={"requests": {name: "1"}})) for name in ("dra.test/a", "a b"))
-
-    assert_only_one_is_valid(objects, good, bad, "a request for a capacity that no device can have")

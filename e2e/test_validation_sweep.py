@@ -47,7 +47,8 @@ def about(types: str) -> pytest.MarkDecorator:
 
 
 def assert_none(breaches: Sequence[Breach]) -> None:
-    assert not breaches, "\n".join(["the API server gave wrong answers:", *map(str, breaches)])
+    if breaches:
+        pytest.fail("\n".join(["the API server gave wrong answers:", *map(str, breaches)]))
 
 
 @pytest.fixture

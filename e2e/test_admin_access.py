@@ -23,7 +23,6 @@ pytestmark = [pytest.mark.admin_access, pytest.mark.gates(DRAAdminAccess=True)]
 
 
 @pytest.mark.versions(since="1.33", of="control plane")
-@pytest.mark.upstream("U079")
 @pytest.mark.parametrize("create", [Namespace.create_claim, Namespace.create_template], ids=["claim", "template"])
 @pytest.mark.statements("admin-claim-needs-consent", "admin-template-needs-consent")
 def test_admin_access_needs_the_namespaces_consent(
@@ -43,7 +42,6 @@ def test_admin_access_needs_the_namespaces_consent(
 
 
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U080")
 @pytest.mark.creates(kind="DaemonSet")
 @pytest.mark.statements("admin-access-to-all-includes-devices-in-use", "admin-access-reaches-devices-in-use")
 def test_daemon_set_gets_every_device_even_if_taken(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:

@@ -47,7 +47,7 @@ def case(name: str, statement: str, make: Callable[[Objects], Json], *values: ob
     return row(name, statement, make, *values, marks=marks)
 
 
-def kind(name: str, make: Callable[[Objects, Drivers], Json], marks: Marks) -> object:
+def kind(name: str, make: Callable[[Objects, Drivers], Json], marks: Marks = ()) -> object:
     return pytest.param(make, id=name, marks=marks)
 
 
@@ -87,21 +87,21 @@ RULES_WITH_STATUS = {
     "v1alpha3": [has_rules, pytest.mark.versions(until="1.35")],
     # The scheduler of 1.36.2 crashes if any slice or class changes while a rule exists.
     "v1beta2": [has_rules, pytest.mark.versions(since="1.36", until="1.36"), pytest.mark.hazardous],
-    "v1": [has_rules, pytest.mark.versions(since="1.37"), pytest.mark.upstream("U005")],
+    "v1": [has_rules, pytest.mark.versions(since="1.37")],
 }
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        kind("DeviceClass", lambda objects, _: objects.device_class(), marks=pytest.mark.upstream("U001")),
-        kind("ResourceClaim", lambda objects, _: objects.claim(), marks=pytest.mark.upstream("U002")),
-        kind("ResourceClaimTemplate", lambda objects, _: objects.template(), marks=pytest.mark.upstream("U003")),
-        kind("ResourceSlice", lambda objects, _: objects.slice(), marks=pytest.mark.upstream("U004")),
+        kind("DeviceClass", lambda objects, _: objects.device_class()),
+        kind("ResourceClaim", lambda objects, _: objects.claim()),
+        kind("ResourceClaimTemplate", lambda objects, _: objects.template()),
+        kind("ResourceSlice", lambda objects, _: objects.slice()),
         kind(
             "ResourcePoolStatusRequest",
             lambda _, drivers: drivers.offer(0).pools.status_request(),
-            marks=[pytest.mark.upstream("U006"), pytest.mark.gates(DRAResourcePoolStatus=True)],
+            marks=pytest.mark.gates(DRAResourcePoolStatus=True),
         ),
         kind(
             "DeviceTaintRule",
@@ -171,7 +171,6 @@ def test_status_of_a_taint_rule_takes_every_patch(objects: Objects, version: str
     api.delete(path)
 
 
-@pytest.mark.upstream("U002")
 @pytest.mark.statements("status-is-ignored-on-create-and-update", "claim-allocation-is-not-modified")
 def test_status_of_a_claim_takes_every_patch(objects: Objects) -> None:
     """An empty allocation and its consumers can be written through `status` in every way, and not past it."""
@@ -202,7 +201,6 @@ def test_status_of_a_claim_takes_every_patch(objects: Objects) -> None:
             "template-spec-is-immutable",
             lambda objects: objects.template(),
             {"spec": {"devices": {"requests": []}}},
-            marks=pytest.mark.upstream("U003"),
         ),
         case(
             "driver-of-a-slice",
@@ -488,8 +486,8 @@ def test_malformed_object_is_refused(
 @pytest.mark.parametrize(
     "version",
     [
-        pytest.param("v1beta1", marks=[pytest.mark.upstream("U007"), pytest.mark.versions(since="1.32", until="1.37")]),
-        pytest.param("v1beta2", marks=[pytest.mark.upstream("U008"), pytest.mark.versions(since="1.33", until="1.37")]),
+        pytest.param("v1beta1", marks=pytest.mark.versions(since="1.32", until="1.37")),
+        pytest.param("v1beta2", marks=pytest.mark.versions(since="1.33", until="1.37")),
     ],
 )
 @pytest.mark.statements("versions-are-views-of-one-object")
@@ -527,7 +525,6 @@ def set_quota_after_the_claims(ns: Namespace, hard: dict[str, int]) -> None:
     later.delete()
 
 
-@pytest.mark.upstream("U010")
 @pytest.mark.creates(kind="ResourceQuota")
 @pytest.mark.statements("quota-counts-claims")
 def test_quota_limits_the_number_of_claims(ns: Namespace, drivers: Drivers, objects: Objects, words: Wording) -> None:
@@ -585,7 +582,6 @@ def test_quota_counts_the_largest_alternative(ns: Namespace, drivers: Drivers) -
     assert charged(ns, driver, choice) == 4
 
 
-@pytest.mark.upstream("U078")
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
 def test_policy_can_confine_a_plugin_to_its_own_node(ns: Namespace, objects: Objects) -> None:
     """A pod's token names its node, so an admission policy can refuse it slices of other nodes and of all nodes."""

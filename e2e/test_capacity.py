@@ -38,7 +38,6 @@ def consumed(claim: Claim) -> list[str | None]:
     return [result.get("consumedCapacity", {}).get("memory") for result in claim.results()]
 
 
-@pytest.mark.upstream("U089")
 @pytest.mark.statements("shares-never-exceed-capacity", "released-share-returns-its-capacity")
 def test_claims_share_a_device_up_to_its_capacity(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
@@ -60,7 +59,6 @@ def test_claims_share_a_device_up_to_its_capacity(
     assert whole.devices() == driver.devices()
 
 
-@pytest.mark.upstream("U090")
 @pytest.mark.statements("share-has-its-own-id", "shareable-device-serves-several-requests")
 def test_container_gets_each_share_and_an_unshared_device(ns: Namespace, drivers: Drivers) -> None:
     """Two shares of one device have ids of their own, an ordinary device has none, and all three are prepared."""

@@ -18,7 +18,6 @@ from dra_conformance.testing import (
 pytestmark = pytest.mark.claims
 
 
-@pytest.mark.upstream("U013", "U023", "U048")
 @pytest.mark.statements(
     "kubelet-passes-cdi-ids-to-runtime",
     "kubelet-unprepares-after-last-pod",
@@ -41,7 +40,6 @@ def test_device_of_a_named_claim_reaches_the_container(ns: Namespace, driver: Dr
     assert driver.history(claim).methods() == [PREPARE, UNPREPARE]
 
 
-@pytest.mark.upstream("U011", "U012")
 @pytest.mark.statements(
     "containers-can-share-a-claim", "generated-claim-is-owned-by-its-pod", "generated-claim-goes-with-its-pod"
 )
@@ -85,7 +83,6 @@ def test_scheduler_reserves_a_claim_that_it_did_not_allocate(ns: Namespace, driv
     assert (pod.devices(), claim.reserved_for()) == ({driver.device(2)}, {pod.uid})
 
 
-@pytest.mark.upstream("U019")
 @pytest.mark.statements("allocation-records-all-configuration", "allocation-records-configuration-source")
 def test_configuration_of_class_and_claim_reaches_the_container(ns: Namespace, driver: Driver) -> None:
     """The driver gets the configuration of the class, and after it that of the claim."""
@@ -102,7 +99,6 @@ def test_configuration_of_class_and_claim_reaches_the_container(ns: Namespace, d
 
 
 @pytest.mark.versions(since="1.31")
-@pytest.mark.upstream("U036")
 @pytest.mark.statements("container-request-narrows-claim", "claim-configuration-keeps-its-requests")
 def test_container_gets_only_the_requests_that_it_names(ns: Namespace, driver: Driver) -> None:
     """A container that names one request gets that request's devices and configuration, and no other's."""
@@ -156,7 +152,6 @@ def test_driver_says_which_requests_a_device_is_for(ns: Namespace, drivers: Driv
 
 
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U030")
 @pytest.mark.statements("pod-goes-where-its-devices-are")
 def test_pods_go_where_their_devices_are(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """With one device on each of two nodes, two pods land on different nodes, each with its node's device."""
@@ -170,7 +165,6 @@ def test_pods_go_where_their_devices_are(ns: Namespace, drivers: Drivers, cluste
         assert pod.devices() == {driver.device(0, pod.node)}
 
 
-@pytest.mark.upstream("U033")
 @pytest.mark.statements("prepare-failure-is-reported-and-retried", "prepare-error-fails-whole-call")
 def test_pod_does_not_start_until_prepare_succeeds(ns: Namespace, driver: Driver) -> None:
     """While the driver fails to prepare, no container starts and an event says why. Then the pod runs."""
@@ -207,7 +201,6 @@ def test_pod_stays_until_unprepare_returns(ns: Namespace, driver: Driver) -> Non
     assert (driver.history(claim).methods(), driver.prepared()) == ([PREPARE, UNPREPARE], set())
 
 
-@pytest.mark.upstream("U050")
 @pytest.mark.statements("container-keeps-devices-for-life", "kubelet-unprepares-each-prepared-claim")
 def test_restarted_driver_unprepares_what_it_had_prepared(ns: Namespace, driver: Driver) -> None:
     """The kubelet takes a restarted driver back, leaves its pods running, and has it unprepare their claims."""
@@ -226,7 +219,6 @@ def test_restarted_driver_unprepares_what_it_had_prepared(ns: Namespace, driver:
     driver.wait_unprepared(claim)
 
 
-@pytest.mark.upstream("U037")
 @pytest.mark.known_bug("prepared-claim-hides-later-ones")
 @pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_pod_gets_a_new_claim_listed_after_a_prepared_one(ns: Namespace, driver: Driver) -> None:

@@ -26,8 +26,8 @@ pytestmark = [pytest.mark.classic, pytest.mark.versions(until="1.31")]
 either_kind_of_claim = pytest.mark.parametrize(
     "generated",
     [
-        pytest.param(True, id="generated", marks=pytest.mark.upstream("U178")),
-        pytest.param(False, id="user-made", marks=pytest.mark.upstream("U179")),
+        pytest.param(True, id="generated"),
+        pytest.param(False, id="user-made"),
     ],
 )
 
@@ -67,7 +67,6 @@ def test_delayed_claim_is_allocated_for_the_pods_node(
 
 @either_kind_of_claim
 @pytest.mark.versions(until="1.30")
-@pytest.mark.upstream("U180")
 @pytest.mark.statements("classic-immediate-claim-needs-no-pod")
 def test_immediate_claim_needs_no_scheduling_context(ns: Namespace, driver: Driver, generated: bool) -> None:
     """An immediate claim is allocated with no regard to the pod. It is then reserved, and the pod runs."""
@@ -112,7 +111,6 @@ def test_pod_on_a_node_that_cannot_serve_the_claim_does_not_start(
 
 
 @pytest.mark.versions(until="1.30")
-@pytest.mark.upstream("U177")
 @pytest.mark.statements("classic-only-shareable-claims-are-shared")
 def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns: Namespace, driver: Driver) -> None:
     """A pre-scheduled pod is refused while another has its unshareable claim, and runs when that one has gone."""
@@ -130,7 +128,6 @@ def test_prescheduled_pod_is_refused_a_claim_that_is_not_shareable_and_taken(ns:
 
 
 @pytest.mark.versions(until="1.30")
-@pytest.mark.upstream("U181")
 @pytest.mark.statements("classic-only-shareable-claims-are-shared", "classic-scheduler-reserves-the-claim")
 def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns: Namespace, driver: Driver, words: Wording) -> None:
     """The second pod of an unshareable claim is not scheduled while the first runs, and runs when that has gone."""
@@ -148,7 +145,6 @@ def test_pods_take_turns_on_a_claim_that_is_not_shareable(ns: Namespace, driver:
 
 
 @pytest.mark.versions(until="1.30")
-@pytest.mark.upstream("U182")
 @pytest.mark.statements(
     "classic-immediate-claim-needs-no-pod",
     "classic-scheduler-reserves-the-claim",
@@ -179,7 +175,6 @@ def test_claim_of_a_finished_pod_stays_deallocated(ns: Namespace, driver: Driver
 
 
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U185")
 @pytest.mark.statements(
     "classic-scheduler-offers-nodes",
     "classic-scheduler-avoids-unsuitable-nodes",

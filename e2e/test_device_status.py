@@ -17,7 +17,6 @@ def reported(claim: Claim) -> list[Json | None]:
     return [entry.get("data") for entry in claim.status().get("devices", [])]
 
 
-@pytest.mark.upstream("U081")
 @pytest.mark.statements("device-status-is-stored", "device-status-ends-with-the-allocation")
 def test_driver_sets_and_changes_the_status_of_its_device(
     drivers: Drivers, scheduler: Scheduler, objects: Objects
@@ -62,7 +61,6 @@ def test_status_must_be_of_an_allocated_device_and_well_formed(
 
 
 @granular
-@pytest.mark.upstream("U082")
 @pytest.mark.statements("associated-node-right-needs-one-named-node")
 def test_nodes_driver_may_not_report_on_a_claim_of_no_node(
     drivers: Drivers, scheduler: Scheduler, objects: Objects
@@ -78,7 +76,6 @@ def test_nodes_driver_may_not_report_on_a_claim_of_no_node(
 
 
 @granular
-@pytest.mark.upstream("U083")
 @pytest.mark.parametrize("for_all", [False, True], ids=["for-the-driver", "for-all-drivers"])
 @pytest.mark.statements("device-status-needs-the-driver-right", "arbitrary-node-right-is-for-every-claim")
 def test_other_account_needs_the_right_for_any_node(

@@ -52,7 +52,6 @@ def asking(
     return Container(name, limits={resource: count}, role=role, exits=exits)
 
 
-@pytest.mark.upstream("U098", "U108")
 @pytest.mark.statements("class-serves-its-extended-resource", "pod-status-maps-containers-to-requests")
 def test_container_gets_a_device_for_its_extended_resource(
     ns: Namespace, driver: Driver, serve: Callable[..., str]
@@ -76,7 +75,6 @@ def test_container_gets_a_device_for_its_extended_resource(
     assert pod.devices("init") == pod.devices("sidecar") == set()
 
 
-@pytest.mark.upstream("U099")
 @pytest.mark.statements("class-serves-its-extended-resource")
 def test_container_may_ask_for_three_resources(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container that asks for three extended resources gets a device for each."""
@@ -90,8 +88,8 @@ def test_container_may_ask_for_three_resources(ns: Namespace, driver: Driver, se
 @pytest.mark.parametrize(
     "counts",
     [
-        pytest.param((1, 1, 1), id="one-each", marks=pytest.mark.upstream("U100")),
-        pytest.param((1, 2, 3), id="one-two-three", marks=pytest.mark.upstream("U101")),
+        pytest.param((1, 1, 1), id="one-each"),
+        pytest.param((1, 2, 3), id="one-two-three"),
     ],
 )
 @pytest.mark.statements("class-serves-its-extended-resource", "extended-claim-asks-for-exact-counts")
@@ -110,8 +108,8 @@ def test_each_container_gets_devices_of_its_own(
 @pytest.mark.parametrize(
     ("status", "phase"),
     [
-        pytest.param(0, "Succeeded", id="succeeded", marks=pytest.mark.upstream("U104")),
-        pytest.param(1, "Failed", id="failed", marks=pytest.mark.upstream("U105")),
+        pytest.param(0, "Succeeded", id="succeeded"),
+        pytest.param(1, "Failed", id="failed"),
     ],
 )
 @pytest.mark.known_bug("extended-claim-outlives-its-pod")
@@ -131,7 +129,6 @@ def test_claim_is_deleted_when_its_pod_has_finished(
     assert went_by_itself, "the claim of a finished pod went only when the pod was deleted"
 
 
-@pytest.mark.upstream("U106")
 @pytest.mark.statements("freed-device-wakes-a-waiting-pod", "class-serves-its-extended-resource")
 def test_pod_waits_while_all_devices_are_taken(
     ns: Namespace, drivers: Drivers, serve: Callable[..., str], words: Wording
@@ -149,7 +146,6 @@ def test_pod_waits_while_all_devices_are_taken(
     assert len(waiting.devices()) == 1
 
 
-@pytest.mark.upstream("U107")
 @pytest.mark.statements("class-resource-name-is-an-extended-one")
 def test_malformed_resource_name_is_refused(ns: Namespace, drivers: Drivers) -> None:
     """Neither a class nor a pod may have a malformed name of an extended resource."""
@@ -159,7 +155,6 @@ def test_malformed_resource_name_is_refused(ns: Namespace, drivers: Drivers) -> 
         ns.create_pod("bad", [], [asking("dra.test/not valid")])
 
 
-@pytest.mark.upstream("U109")
 @pytest.mark.statements("extended-claim-asks-for-exact-counts")
 def test_asking_for_none_makes_no_claim(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A pod that asks for zero of an extended resource gets no claim and no device, where one that asks for 1 does."""
@@ -171,7 +166,6 @@ def test_asking_for_none_makes_no_claim(ns: Namespace, driver: Driver, serve: Ca
 
 
 @pytest.mark.serial
-@pytest.mark.upstream("U110")
 @pytest.mark.known_bug("new-class-wakes-no-pod")
 @pytest.mark.statements("new-mapping-wakes-a-waiting-pod", "resource-without-a-class-gets-no-devices")
 def test_pod_is_woken_when_a_class_takes_on_its_resource(ns: Namespace, driver: Driver, words: Wording) -> None:
@@ -190,7 +184,6 @@ def test_pod_is_woken_when_a_class_takes_on_its_resource(ns: Namespace, driver: 
 
 
 @since_1_35
-@pytest.mark.upstream("U102")
 @pytest.mark.statements("every-class-has-an-implicit-resource")
 def test_every_class_has_an_implicit_resource(ns: Namespace, driver: Driver, serve: Callable[..., str]) -> None:
     """A container may ask by the name of a class, and by an explicit name beside it."""
@@ -200,7 +193,6 @@ def test_every_class_has_an_implicit_resource(ns: Namespace, driver: Driver, ser
 
 
 @since_1_35
-@pytest.mark.upstream("U103")
 @pytest.mark.creates(kind="ResourceQuota")
 @pytest.mark.statements("quota-counts-claims-as-extended-resources", "quota-counts-an-extended-request-once")
 def test_quota_counts_each_device_once_under_every_name(
@@ -224,7 +216,6 @@ def test_quota_counts_each_device_once_under_every_name(
 @pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U111", "U112", "U113")
 @pytest.mark.statements(
     "device-plugin-serves-the-resource-on-its-node", "resource-has-different-backing-on-different-nodes"
 )
@@ -255,7 +246,6 @@ def test_device_plugin_comes_first_on_its_own_node(
 @pytest.mark.slow
 @pytest.mark.disruptive
 @pytest.mark.versions(since="1.36", until="1.36")
-@pytest.mark.upstream("U172")
 @pytest.mark.statements("extended-resource-pods-outlast-the-gate")
 def test_pod_runs_on_while_the_gate_goes_off_and_on(
     ns: Namespace, driver: Driver, serve: Callable[..., str], cluster: Cluster, words: Wording
@@ -382,7 +372,7 @@ def test_resource_stays_while_one_of_its_classes_does(
     "way",
     [
         Way("extended"),
-        pytest.param(Way("implicit"), marks=[pytest.mark.versions(since="1.35"), pytest.mark.upstream("U170")]),
+        pytest.param(Way("implicit"), marks=pytest.mark.versions(since="1.35")),
     ],
     ids=str,
 )

@@ -84,7 +84,6 @@ def test_kubelet_turns_a_driver_away(drivers: Drivers, words: Wording) -> None:
 
 
 @pytest.mark.gates(KubeletPodResourcesListUseActivePods=False)
-@pytest.mark.upstream("U152")
 def test_list_keeps_a_finished_pod(ns: Namespace, podresources: PodResources) -> None:
     """Without KubeletPodResourcesListUseActivePods, List has a pod that has finished, as it did before 1.34."""
     pod = ns.create_pod("finished", containers=[Container("main", exits=0)])
@@ -190,7 +189,6 @@ def test_class_does_not_serve_an_extended_resource(
 
 @pytest.mark.versions(since="1.34")
 @pytest.mark.gates(ResourceHealthStatus=False)
-@pytest.mark.upstream("U121")
 @pytest.mark.statements("health-needs-its-gate")
 def test_status_of_a_pod_says_nothing_of_health(ns: Namespace, drivers: Drivers) -> None:
     """Without ResourceHealthStatus, a driver's reports never appear in the status of its device's pod."""

@@ -58,7 +58,6 @@ def run_healthy(ns: Namespace, create: Callable[..., Claim | Template]) -> Calla
     return run
 
 
-@pytest.mark.upstream("U114", "U119")
 @pytest.mark.statements("health-appears-in-container-status", "health-change-updates-pods")
 def test_each_pods_status_follows_its_own_device(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """Of three pods, the one whose device fails shows it unhealthy and then healthy again, and the others do not."""
@@ -121,7 +120,6 @@ def test_container_that_names_one_request_shows_the_health_of_its_device_only(
     assert len(shown) == 1, "a container shows the health of a device that it does not have"
 
 
-@pytest.mark.upstream("U117")
 @pytest.mark.statements("health-is-unknown-after-driver-leaves", "health-stream-starts-at-registration")
 def test_health_is_unknown_while_the_driver_is_away(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A device's health is Unknown while its driver is away, whatever its timeout, and known when that is back."""
@@ -137,7 +135,6 @@ def test_health_is_unknown_while_the_driver_is_away(driver: Driver, run_healthy:
 
 
 @since_1_35
-@pytest.mark.upstream("U116")
 @pytest.mark.statements("kubelet-keeps-one-connection")
 def test_health_and_prepare_share_one_connection(
     ns: Namespace, driver: Driver, run_healthy: Callable[..., Pod]
@@ -154,7 +151,6 @@ def test_health_and_prepare_share_one_connection(
 
 
 @since_1_35
-@pytest.mark.upstream("U118")
 @pytest.mark.statements("kubelet-keeps-disconnected-plugin", "health-appears-in-container-status")
 def test_health_is_watched_again_after_a_dropped_connection(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """When a driver's service is back after an outage, a new pod is prepared and its device's health is shown."""
@@ -168,7 +164,6 @@ def test_health_is_watched_again_after_a_dropped_connection(driver: Driver, run_
 
 @since_1_35
 @pytest.mark.gates(DRAConsumableCapacity=True)
-@pytest.mark.upstream("U120")
 @pytest.mark.statements("health-appears-in-container-status")
 def test_health_is_shown_for_a_share_of_a_device(
     ns: Namespace, drivers: Drivers, run_healthy: Callable[..., Pod]
@@ -182,7 +177,6 @@ def test_health_is_shown_for_a_share_of_a_device(
 
 
 @pytest.mark.gates(ResourceHealthStatusMessage=True)
-@pytest.mark.upstream("U122")
 @pytest.mark.statements("health-message-is-shown")
 def test_drivers_message_reaches_the_status(driver: Driver, run_healthy: Callable[..., Pod]) -> None:
     """A driver's message about a device's health reaches the pod's status, even when only the message changes."""

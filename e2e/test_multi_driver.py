@@ -18,8 +18,8 @@ from dra_conformance.testing import (
 pytestmark = [pytest.mark.multi_driver, pytest.mark.versions(since="1.31")]
 
 
-def offering(services: list[str], since: str, row: str) -> object:
-    marks = [pytest.mark.versions(since=since, of="kubelet"), pytest.mark.upstream(row)]
+def offering(services: list[str], since: str) -> object:
+    marks = [pytest.mark.versions(since=since, of="kubelet")]
     return pytest.param(services, id="+".join(services), marks=marks)
 
 
@@ -32,9 +32,9 @@ def joint(ns: Namespace, driver: Driver, other_driver: Driver) -> Claim:
 @pytest.mark.parametrize(
     "services",
     [
-        offering(["v1beta1"], "1.32", "U057"),
-        offering(["v1"], "1.34", "U058"),
-        offering(["v1", "v1beta1"], "1.32", "U059"),
+        offering(["v1beta1"], "1.32"),
+        offering(["v1"], "1.34"),
+        offering(["v1", "v1beta1"], "1.32"),
     ],
 )
 @pytest.mark.statements("kubelet-calls-each-allocated-driver", "kubelet-picks-a-supported-service")
@@ -54,7 +54,6 @@ def test_pod_gets_four_claims_of_two_drivers(ns: Namespace, drivers: Drivers, se
         assert {call.service for call in driver.calls() if call.service} <= set(services)
 
 
-@pytest.mark.upstream("U060")
 @pytest.mark.statements("kubelet-calls-each-allocated-driver")
 def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
@@ -69,7 +68,6 @@ def test_claim_of_two_drivers_is_prepared_and_unprepared_by_both(
     assert driver.history(joint).methods() == other_driver.history(joint).methods() == [PREPARE, UNPREPARE]
 
 
-@pytest.mark.upstream("U061")
 @pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns: Namespace, other_driver: Driver, joint: Claim) -> None:
     """A pod does not start while one of its claim's two drivers fails to prepare, and gets both devices after."""
@@ -85,7 +83,6 @@ def test_pod_waits_for_the_one_driver_that_fails_to_prepare(ns: Namespace, other
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U062")
 @pytest.mark.statements("pod-stays-until-unprepared", "unprepare-failure-is-retried")
 def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim
@@ -104,7 +101,6 @@ def test_pod_waits_for_the_one_driver_that_fails_to_unprepare(
 
 @pytest.mark.alone
 @pytest.mark.versions(since="1.34", of="kubelet")
-@pytest.mark.upstream("U065")
 @pytest.mark.statements("kubelet-metric-claims-in-use")
 def test_claims_in_use_are_counted_by_driver(
     ns: Namespace, driver: Driver, other_driver: Driver, joint: Claim, cluster: Cluster

@@ -34,7 +34,6 @@ def guaranteed(name: str, cpu: str, uses: Sequence[Usable] = ()) -> Container:
 
 
 @pytest.mark.disruptive
-@pytest.mark.upstream("U042", "U148", "U153", "U154")
 @pytest.mark.statements("podresources-lists-plugin-devices", "podresources-allocatable-has-node-resources")
 def test_pod_holds_a_plugins_device_and_a_claim_together(
     ns: Namespace, driver: Driver, device_plugins: DevicePlugins, podresources: PodResources, cluster: Cluster
@@ -60,7 +59,6 @@ def test_pod_holds_a_plugins_device_and_a_claim_together(
 
 
 @pytest.mark.disruptive
-@pytest.mark.upstream("U148", "U154", "U155", "U156", "U159")
 @pytest.mark.statements("podresources-lists-exclusive-cpus", "podresources-allocatable-has-node-resources")
 def test_exclusive_cpus_are_reported_beside_a_claim(
     ns: Namespace, drivers: Drivers, podresources: PodResources, cluster: Cluster
@@ -137,7 +135,6 @@ def test_both_versions_list_a_plugins_devices_with_their_present_holder(
 
 
 @pytest.mark.hazardous
-@pytest.mark.upstream("U162")
 @pytest.mark.statements("podresources-limits-rate")
 def test_flood_of_calls_meets_the_rate_limit(podresources: PodResources, cluster: Cluster) -> None:
     """The first call succeeds, some of those that follow at once are rejected, and later ones succeed again."""

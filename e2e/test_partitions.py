@@ -47,7 +47,6 @@ def named(driver: Driver, name: str, request: str = "main", **fields: object) ->
     return driver.request(request, 1, [f'{driver.attribute("name")} == "{name}"'], **fields)
 
 
-@pytest.mark.upstream("U088")
 @pytest.mark.statements("allocated-partition-spends-its-counters", "released-partition-returns-its-counters")
 def test_partition_waits_while_the_counter_is_short(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
@@ -331,7 +330,6 @@ def test_request_for_all_gets_partitions_only_if_they_fit_together(
 
 @pytest.mark.trip
 @pytest.mark.versions(since="1.35")  # Which moved counters into slices of their own.
-@pytest.mark.upstream("U169")
 @pytest.mark.statements("allocated-partition-spends-its-counters", "upgrade-leaves-running-pods-alone")
 def test_counters_admit_and_refuse_the_same_after_each_step(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, trip: Trip

@@ -63,7 +63,6 @@ def growth(before: dict[str, float], after: dict[str, float]) -> dict[str, float
     return {name: after[name] - before[name] for name in COUNTERS if after[name] != before[name]}
 
 
-@pytest.mark.upstream("U156", "U160")
 @pytest.mark.statements("podresources-get-agrees-with-list", "podresources-lists-running-pods")
 def test_get_agrees_with_list_for_every_pod(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """For every pod that List gives, Get gives the same, dynamic resources included."""
@@ -173,7 +172,6 @@ def test_each_container_is_listed_with_its_own_claims(
 
 
 @pytest.mark.versions(since="1.30", of="kubelet")
-@pytest.mark.upstream("U150")
 @pytest.mark.statements("podresources-lists-sidecars", "podresources-get-agrees-with-list")
 def test_sidecar_is_listed_with_its_devices(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """A sidecar runs as long as the pod, so List and Get have each, before or after an init container."""
@@ -192,7 +190,6 @@ def test_sidecar_is_listed_with_its_devices(ns: Namespace, driver: Driver, podre
     assert podresources.get(pod) == entry
 
 
-@pytest.mark.upstream("U150")
 @pytest.mark.statements("podresources-lists-running-pods")
 def test_init_container_is_left_out(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
     """An init container has ended by the time the pod runs, so List and Get leave it out."""
@@ -260,7 +257,6 @@ def test_generated_claim_is_listed_under_its_real_name(
     assert entry.cdi_ids() == cdi_ids_in(pod)
 
 
-@pytest.mark.upstream("U147")
 @pytest.mark.statements("podresources-lists-running-pods")
 def test_pod_without_resources_is_listed_with_none(ns: Namespace, cluster: Cluster, podresources: PodResources) -> None:
     """A pod that holds nothing appears in List and Get, with its container and no resources."""
@@ -276,7 +272,6 @@ def test_pod_without_resources_is_listed_with_none(ns: Namespace, cluster: Clust
     assert podresources.get(pod) == entry
 
 
-@pytest.mark.upstream("U157")
 @pytest.mark.statements("podresources-get-fails-for-unknown-pod")
 def test_get_of_an_unknown_pod_fails(
     ns: Namespace, cluster: Cluster, podresources: PodResources, words: Wording
@@ -291,7 +286,6 @@ def test_get_of_an_unknown_pod_fails(
             podresources.get_by_name(pod.node, name, namespace)
 
 
-@pytest.mark.upstream("U149")
 @pytest.mark.statements("podresources-get-fails-for-unknown-pod", "podresources-omits-ended-pods")
 def test_get_of_a_pod_deleted_since_list_fails(
     ns: Namespace, driver: Driver, podresources: PodResources, words: Wording
@@ -325,7 +319,6 @@ def finished(ns: Namespace, driver: Driver) -> Pod:
 SETTLING_SECONDS = 5
 
 
-@pytest.mark.upstream("U151")
 @pytest.mark.known_bug("list-shows-finished-pods")
 @pytest.mark.statements("podresources-omits-ended-pods")
 def test_list_leaves_out_a_finished_pod(ns: Namespace, podresources: PodResources, finished: Pod) -> None:
@@ -341,7 +334,6 @@ def test_list_leaves_out_a_finished_pod(ns: Namespace, podresources: PodResource
     )
 
 
-@pytest.mark.upstream("U158")
 @pytest.mark.known_bug("get-returns-finished-pods")
 @pytest.mark.statements("podresources-get-fails-for-ended-pod")
 def test_get_of_a_finished_pod_fails(ns: Namespace, podresources: PodResources, finished: Pod, words: Wording) -> None:
@@ -407,7 +399,6 @@ def test_get_needs_no_list_before_it(
 
 
 @pytest.mark.alone
-@pytest.mark.upstream("U161")
 @pytest.mark.statements("podresources-counts-requests")
 def test_each_request_and_error_is_counted(ns: Namespace, podresources: PodResources, cluster: Cluster) -> None:
     """Each call raises the total and its own counter by one, and a failed Get raises its error counter too."""
@@ -434,7 +425,6 @@ def test_each_request_and_error_is_counted(ns: Namespace, podresources: PodResou
 
 
 @pytest.mark.disruptive
-@pytest.mark.upstream("U049", "U153")
 @pytest.mark.statements("podresources-needs-no-driver", "kubelet-checkpoints-prepared-claims")
 def test_answers_are_the_same_after_a_kubelet_restart(
     ns: Namespace, driver: Driver, podresources: PodResources, cluster: Cluster

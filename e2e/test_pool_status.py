@@ -30,7 +30,6 @@ def names(status: Json) -> list[str]:
     return [pool["poolName"] for pool in status.get("pools", [])]
 
 
-@pytest.mark.upstream("U128", "U129", "U134")
 @pytest.mark.statements(
     "pool-status-counts-allocated-devices", "pool-status-is-calculated-once", "pool-status-is-marked-complete"
 )
@@ -49,7 +48,6 @@ def test_answer_counts_the_devices_at_the_time_of_asking(
     assert cluster.api.get(path)["status"] == idle["status"]
 
 
-@pytest.mark.upstream("U130", "U131", "U132", "U133")
 @pytest.mark.statements(
     "pool-status-covers-one-driver", "pool-status-filters-by-pool-name", "pool-status-counts-all-matching-pools"
 )
@@ -66,7 +64,6 @@ def test_request_selects_and_limits_the_pools(drivers: Drivers) -> None:
     assert [(names(status), status["poolCount"]) for status in answers] == [(["b"], 1), (["a", "b"], 3), ([], 0)]
 
 
-@pytest.mark.upstream("U135")
 @pytest.mark.statements("pool-status-names-the-node")
 def test_answer_names_a_node_only_for_a_pool_of_one(drivers: Drivers) -> None:
     """A pool's status names its node, unless the pool is spread over several."""

@@ -24,7 +24,6 @@ since_1_31 = pytest.mark.versions(since="1.31", of="kubelet")
 REFUSED = "FailedPrepareDynamicResources"
 
 
-@pytest.mark.upstream("U034")
 @pytest.mark.statements("kubelet-prepares-before-pod-starts")
 def test_pod_does_not_start_while_prepare_hangs(ns: Namespace, driver: Driver) -> None:
     """No container starts before the driver has answered, while other pods on the node do."""
@@ -100,7 +99,6 @@ def test_claim_without_a_good_result_is_unprepared_again(ns: Namespace, driver: 
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U033")
 @pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_failed_prepare_is_retried_unaided(ns: Namespace, driver: Driver) -> None:
     """After a prepare has failed, the kubelet tries again by itself, with no change to the pod."""
@@ -115,7 +113,6 @@ def test_failed_prepare_is_retried_unaided(ns: Namespace, driver: Driver) -> Non
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U040")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
 @pytest.mark.statements("kubelet-unprepares-finished-pod", "pod-stays-until-unprepared", "unprepare-failure-is-retried")
 def test_pod_succeeds_only_when_unprepare_has(ns: Namespace, driver: Driver) -> None:
@@ -134,7 +131,6 @@ def test_pod_succeeds_only_when_unprepare_has(ns: Namespace, driver: Driver) -> 
     assert driver.prepared() == set()
 
 
-@pytest.mark.upstream("U038")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 @pytest.mark.statements("kubelet-unprepares-each-prepared-claim")
 def test_force_deleted_pod_is_unprepared(ns: Namespace, driver: Driver) -> None:
@@ -168,7 +164,6 @@ def test_force_deleted_pod_keeps_its_claim_while_it_runs(ns: Namespace, driver: 
 
 @since_1_31
 @pytest.mark.slow
-@pytest.mark.upstream("U041")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 @pytest.mark.statements("unprepare-failure-is-retried", "kubelet-unprepares-each-prepared-claim")
 def test_unprepare_is_retried_after_the_pod_has_gone(ns: Namespace, driver: Driver) -> None:
@@ -202,7 +197,6 @@ def test_pod_whose_driver_was_never_there_can_be_deleted(ns: Namespace, drivers:
 
 
 @since_1_31
-@pytest.mark.upstream("U039")
 @pytest.mark.known_bug("namesake-claim-confused")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 @pytest.mark.statements("kubelet-prepares-before-pod-starts")

@@ -14,7 +14,6 @@ scheduler_allocates = pytest.mark.versions(since="1.30", of="control plane")
 
 
 @scheduler_allocates
-@pytest.mark.upstream("U032")
 @pytest.mark.statements(
     "controller-does-not-allocate",
     "prescheduled-pod-starts-once-its-claims-are-ready",

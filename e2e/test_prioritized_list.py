@@ -31,7 +31,6 @@ def configured(pod: Pod, container: str = "main") -> list[str]:
     return [entry["parameters"]["for"] for seen in pod.seen(container) for entry in seen.config]
 
 
-@pytest.mark.upstream("U084")
 @pytest.mark.statements(
     "alternatives-are-tried-in-order", "exactly-one-alternative-is-met", "result-names-the-alternative"
 )
@@ -47,7 +46,6 @@ def test_first_alternative_that_fits_is_chosen(drivers: Drivers, scheduler: Sche
     scheduler.refuses(choice)
 
 
-@pytest.mark.upstream("U085")
 @pytest.mark.statements("configuration-follows-the-alternative")
 def test_only_the_chosen_alternatives_configuration_applies(ns: Namespace, driver: Driver) -> None:
     """The container gets what is meant for the request and for the chosen alternative, and nothing else."""
@@ -66,7 +64,6 @@ def test_only_the_chosen_alternatives_configuration_applies(ns: Namespace, drive
     assert recorded == {scope: [scope] for scope in recorded}
 
 
-@pytest.mark.upstream("U086")
 @pytest.mark.statements("constraint-binds-its-requests")
 def test_constraint_can_rule_out_an_alternative(drivers: Drivers, scheduler: Scheduler) -> None:
     """An alternative that fits by itself is passed over if its device would not agree with another request's."""
@@ -123,7 +120,6 @@ def test_pod_goes_where_its_requests_together_get_the_best_alternatives(
         scheduler.release(claim)
 
 
-@pytest.mark.upstream("U087")
 @pytest.mark.statements("configuration-follows-the-alternative", "result-names-the-alternative")
 def test_each_container_gets_its_own_requests_alternative(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """With two drivers, a container that names one request gets that one's device and configuration alone."""
@@ -142,7 +138,6 @@ def test_each_container_gets_its_own_requests_alternative(ns: Namespace, driver:
 
 @pytest.mark.old_api
 @pytest.mark.versions(until="1.37")
-@pytest.mark.upstream("U009")
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
 @pytest.mark.statements("alternatives-are-tried-in-order", "versions-are-views-of-one-object")
 def test_alternatives_written_through_a_beta_version_work(ns: Namespace, drivers: Drivers, version: str) -> None:

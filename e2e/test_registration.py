@@ -50,8 +50,8 @@ def assert_slices_outlast_the_grace(driver: Driver, uids: set[str]) -> None:
 @pytest.mark.parametrize(
     "method",
     [
-        pytest.param("GetInfo", marks=pytest.mark.upstream("U051")),
-        pytest.param(NOTIFY, marks=[pytest.mark.upstream("U052"), pytest.mark.known_bug("notification-not-retried")]),
+        "GetInfo",
+        pytest.param(NOTIFY, marks=pytest.mark.known_bug("notification-not-retried")),
     ],
 )
 @pytest.mark.statements("kubelet-retries-failed-registration")
@@ -157,7 +157,6 @@ def test_service_may_share_the_socket_of_registration(ns: Namespace, drivers: Dr
 
 
 @kubelet_since("1.34")
-@pytest.mark.upstream("U053")
 @pytest.mark.statements("kubelet-keeps-disconnected-plugin")
 def test_service_may_start_after_registration(ns: Namespace, drivers: Drivers) -> None:
     """The kubelet accepts a driver that does not serve yet, and its pod runs once it does."""
@@ -175,7 +174,6 @@ def test_service_may_start_after_registration(ns: Namespace, drivers: Drivers) -
 
 @kubelet_since("1.34")
 @pytest.mark.slow
-@pytest.mark.upstream("U054", "U075")
 @pytest.mark.statements("kubelet-keeps-disconnected-plugin", "kubelet-cancels-wipe-when-driver-returns")
 def test_short_outage_of_the_service_does_no_harm(ns: Namespace, driver: Driver) -> None:
     """A driver whose service was away for five seconds keeps its slices, and the kubelet calls it again."""
@@ -191,7 +189,6 @@ def test_short_outage_of_the_service_does_no_harm(ns: Namespace, driver: Driver)
 
 
 @kubelet_since("1.34")
-@pytest.mark.upstream("U055")
 @pytest.mark.statements("kubelet-keeps-one-connection")
 def test_all_calls_come_over_one_connection(ns: Namespace, driver: Driver) -> None:
     """The connection that is open during a prepare is the only one during the unprepare too."""
@@ -211,7 +208,6 @@ def test_all_calls_come_over_one_connection(ns: Namespace, driver: Driver) -> No
 
 
 @pytest.mark.versions(since="1.30", until="1.30")
-@pytest.mark.upstream("U070")
 def test_kubelet_publishes_one_slice_for_its_node(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """On 1.30 each kubelet keeps one slice for the driver, which its Node controls and a pod's run does not replace."""
     driver = drivers.start(nodes=cluster.nodes)
@@ -230,7 +226,6 @@ def test_kubelet_publishes_one_slice_for_its_node(ns: Namespace, drivers: Driver
 
 @kubelet_since("1.31")
 @pytest.mark.slow
-@pytest.mark.upstream("U072")
 @pytest.mark.statements("kubelet-wipes-slices-of-unregistered-driver", "wiped-slices-leave-claims-alone")
 def test_slices_of_a_driver_that_has_left_are_deleted(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """The kubelet deletes its node's slices of a driver that has unregistered, once, and touches nothing else."""
@@ -252,7 +247,6 @@ def test_slices_of_a_driver_that_has_left_are_deleted(ns: Namespace, driver: Dri
 
 @kubelet_since("1.31")
 @pytest.mark.slow
-@pytest.mark.upstream("U073")
 @pytest.mark.known_bug("slices-outlive-a-crash")
 @pytest.mark.parametrize("shares_socket", [False, True], ids=["two-sockets", "one-socket"])
 @pytest.mark.statements("kubelet-wipes-slices-of-disconnected-driver")
@@ -271,7 +265,6 @@ def test_slices_of_a_driver_that_has_crashed_are_deleted(drivers: Drivers, share
 
 @kubelet_since("1.34")
 @pytest.mark.slow
-@pytest.mark.upstream("U074")
 @pytest.mark.statements("kubelet-wipes-slices-of-disconnected-driver")
 def test_slices_of_a_driver_that_never_serves_are_deleted(drivers: Drivers) -> None:
     """The kubelet deletes the slices of a driver that is registered but never serves."""
@@ -287,8 +280,8 @@ def test_slices_of_a_driver_that_never_serves_are_deleted(drivers: Drivers) -> N
 @pytest.mark.parametrize(
     "longest_name",
     [
-        pytest.param(False, id="short-name", marks=pytest.mark.upstream("U066")),
-        pytest.param(True, id="longest-name", marks=pytest.mark.upstream("U067")),
+        pytest.param(False, id="short-name"),
+        pytest.param(True, id="longest-name"),
     ],
 )
 @pytest.mark.statements("kubelet-tracks-every-plugin-instance", "kubelet-keeps-slices-while-an-instance-serves")
@@ -309,7 +302,6 @@ def test_new_instance_takes_over_in_a_rolling_update(ns: Namespace, drivers: Dri
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U068")
 @pytest.mark.parametrize(
     "crashes",
     [
@@ -385,7 +377,6 @@ def test_newest_instance_is_called(ns: Namespace, driver: Driver) -> None:
 
 @kubelet_since("1.33")
 @pytest.mark.slow
-@pytest.mark.upstream("U069")
 @pytest.mark.statements("kubelet-cancels-wipe-when-driver-returns", "kubelet-wipes-slices-of-unregistered-driver")
 def test_driver_that_is_back_within_the_grace_keeps_its_slices(driver: Driver) -> None:
     """A driver that is away for 15 s keeps them. One that stays away loses them."""

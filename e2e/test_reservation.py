@@ -34,7 +34,6 @@ def test_prepared_claim_does_not_admit_an_unreserved_pod(ns: Namespace, driver: 
     assert driver.history(claim).methods() == [PREPARE]
 
 
-@pytest.mark.upstream("U014")
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)], ids=["oldest-first", "newest-first"])
 @pytest.mark.statements(
     "named-claim-is-shared-by-its-pods",
@@ -92,7 +91,6 @@ def after_both(revisions: list[Revision]) -> list[list[str]]:
     return list(dropwhile(lambda names: len(names) < 2, (each.consumers for each in revisions)))
 
 
-@pytest.mark.upstream("U020")
 @pytest.mark.parametrize(("status", "phase"), [(0, "Succeeded"), (1, "Failed")], ids=["succeeded", "failed"])
 @pytest.mark.known_bug("finished-pod-reserved-again")
 @pytest.mark.statements("reservation-of-a-finished-pod-is-dropped", "reservation-of-a-live-pod-is-kept")
@@ -199,7 +197,6 @@ def test_claim_that_a_pod_merely_owns_outlasts_its_end(ns: Namespace, driver: Dr
     assert "deletionTimestamp" not in owned.get()["metadata"]
 
 
-@pytest.mark.upstream("U021")
 @pytest.mark.known_bug("finished-pod-allocated-again", provoked=False)
 @pytest.mark.statements(
     "unused-claim-is-deallocated", "generated-claim-goes-when-its-pod-ends", "kubelet-unprepares-finished-pod"

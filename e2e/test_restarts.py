@@ -26,7 +26,6 @@ from dra_conformance.testing import (
 pytestmark = [pytest.mark.restarts, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
 
 
-@pytest.mark.upstream("U043")
 @pytest.mark.statements("kubelet-rediscovers-plugins-at-start")
 def test_pod_created_while_the_kubelet_is_down_runs(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
     """A pod that was created while its kubelet was down gets its device when the kubelet is back."""
@@ -40,7 +39,6 @@ def test_pod_created_while_the_kubelet_is_down_runs(ns: Namespace, driver: Drive
     assert pod.devices() == claim.devices()
 
 
-@pytest.mark.upstream("U044", "U047")
 @pytest.mark.statements("prepare-failure-is-reported-and-retried")
 def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(
     ns: Namespace, driver: Driver, cluster: Cluster
@@ -63,7 +61,6 @@ def test_kubelet_resumes_a_failed_prepare_unless_the_pod_was_deleted(
     assert [call for call in driver.history(dropped) if call.method == PREPARE and call.start > registered] == []
 
 
-@pytest.mark.upstream("U045", "U046")
 @pytest.mark.known_bug("force-deleted-pod-unprepared-early", provoked=False)
 @pytest.mark.statements("kubelet-checkpoints-prepared-claims", "unprepare-failure-is-retried")
 def test_kubelet_resumes_a_failed_unprepare(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
@@ -85,7 +82,6 @@ def test_kubelet_resumes_a_failed_unprepare(ns: Namespace, driver: Driver, clust
     pods[0].wait_gone()
 
 
-@pytest.mark.upstream("U063")
 @pytest.mark.statements("kubelet-prepares-before-pod-starts", "kubelet-calls-each-allocated-driver")
 def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster
@@ -104,7 +100,6 @@ def test_restart_during_one_drivers_prepare_still_ends_in_a_running_pod(
     assert [bool(call.error) for call in other_driver.history(claim)] == [True, False]
 
 
-@pytest.mark.upstream("U064")
 @pytest.mark.statements("kubelet-checkpoints-prepared-claims", "pod-stays-until-unprepared")
 def test_restart_during_one_drivers_unprepare_repeats_the_call(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster
@@ -125,7 +120,6 @@ def test_restart_during_one_drivers_unprepare_repeats_the_call(
 
 
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U071")
 @pytest.mark.statements("kubelet-wipes-slices-at-start")
 def test_starting_kubelet_deletes_its_own_slices_only(drivers: Drivers, cluster: Cluster) -> None:
     """A kubelet that starts deletes its node's slices, and leaves those of another node and of all nodes."""
@@ -306,7 +300,6 @@ def test_pods_come_back_with_their_node(
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U184")
 @pytest.mark.nodes(2)
 @pytest.mark.statements("out-of-service-node-frees-its-claims", "kubelet-unprepares-each-prepared-claim")
 def test_claim_leaves_a_dead_node_only_when_that_is_out_of_service(

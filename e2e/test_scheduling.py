@@ -28,7 +28,6 @@ PROTECTION = "resource.kubernetes.io/delete-protection"
 
 
 @pytest.mark.versions(since="1.31", of="kubelet")  # Older ones lose count of pods that start at the same moment.
-@pytest.mark.upstream("U015", "U016")
 @pytest.mark.statements(
     "claim-of-several-waiting-pods-is-allocated-once",
     "allocated-claim-is-reserved-for-further-pods",
@@ -52,7 +51,6 @@ def test_pods_created_together_share_the_only_device(ns: Namespace, drivers: Dri
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U026")
 @pytest.mark.statements("freed-device-wakes-a-waiting-pod", "template-yields-a-claim-for-each-pod")
 def test_pods_take_turns_on_one_device(ns: Namespace, drivers: Drivers) -> None:
     """Of five pods with a claim each, one at a time is scheduled, and each gets the device after the last has gone."""
@@ -85,7 +83,6 @@ def test_pods_that_come_at_once_get_different_devices(scheduler: Scheduler, driv
 
 
 @pytest.mark.versions(since="1.31", until="1.31")  # Later the list has room for 256, which is more than a node.
-@pytest.mark.upstream("U187")
 @pytest.mark.statements("full-claim-keeps-further-pods-waiting", "allocated-claim-is-reserved-for-further-pods")
 def test_claim_is_shared_by_as_many_pods_as_it_can_list(ns: Namespace, drivers: Drivers) -> None:
     """32 pods are scheduled on one claim, and the next is not."""
@@ -181,7 +178,6 @@ def test_finalizer_of_someone_else_is_left_alone(ns: Namespace, drivers: Drivers
 
 @structured
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U183")
 @pytest.mark.statements("allocation-without-node-selector-serves-any-node", "kubelet-prepares-on-each-node")
 def test_pods_on_two_nodes_share_a_network_device(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """A device that every node can reach is prepared on each node where a pod of its claim runs."""
@@ -197,7 +193,6 @@ def test_pods_on_two_nodes_share_a_network_device(ns: Namespace, drivers: Driver
 
 @pytest.mark.versions(since="1.32")
 @pytest.mark.nodes(2)
-@pytest.mark.upstream("U031")
 @pytest.mark.statements("selector-with-unknown-field-aborts", "selector-can-test-for-a-field")
 def test_selector_that_fails_on_one_node_blocks_the_pod(
     drivers: Drivers, cluster: Cluster, scheduler: Scheduler, words: Wording
@@ -241,7 +236,6 @@ def test_deleted_claim_lasts_as_long_as_its_pod_and_takes_no_other(
 
 
 @pytest.mark.serial
-@pytest.mark.upstream("U027")
 @pytest.mark.statements("pod-waits-for-a-missing-class", "class-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_class_appears(ns: Namespace, driver: Driver, words: Wording) -> None:
     """A pod whose class does not exist is scheduled once it does."""
@@ -256,7 +250,6 @@ def test_pod_is_woken_when_its_class_appears(ns: Namespace, driver: Driver, word
 
 @structured
 @pytest.mark.serial
-@pytest.mark.upstream("U028")
 @pytest.mark.statements("class-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_class_is_edited(drivers: Drivers, scheduler: Scheduler) -> None:
     """A pod whose class matches nothing is scheduled once the class is changed to match."""
@@ -271,7 +264,6 @@ def test_pod_is_woken_when_its_class_is_edited(drivers: Drivers, scheduler: Sche
 
 @pytest.mark.versions(since="1.31")
 @pytest.mark.serial
-@pytest.mark.upstream("U029")
 @pytest.mark.statements("slice-change-wakes-a-waiting-pod")
 def test_pod_is_woken_when_its_driver_starts(ns: Namespace, drivers: Drivers, words: Wording) -> None:
     """A pod that found no device runs once the driver has started and published some."""

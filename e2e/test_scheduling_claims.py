@@ -196,3 +196,23 @@ def test_pod_of_higher_priority_waits_for_a_device(
     scheduler.release(holder)
     urgent.wait_scheduled()
     assert claim.devices() == driver.devices()
+
+
+@pytest.mark.gates(DRAWorkloadResourceClaims=False)  # With it, see foreign-claim-crashes-the-control-plane.
+@pytest.mark.statements("scheduler-checks-the-owner-of-a-generated-claim")
+def test_claim_in_a_pods_status_must_be_its_own(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
+    """Of two pods whose status gives one claim for a template, only its owner is scheduled."""
+    template = Template("absent")
+    claim = ns.create_claim(drivers.offer().device_class)
+    stranger, owner = (ns.create_parked_pod(name, [template]) for name in ("stranger", "owner"))
+    reference = {"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid, "controller": True}
+    claim.edit_metadata(ownerReferences=[reference])
+    scheduler.wait_caught_up()
+
+    for pod in (stranger, owner):
+        statuses = [{"name": template.name, "resourceClaimName": claim.name}]
+        ns.context.api.patch(f"{pod.path}/status", {"status": {"resourceClaimStatuses": statuses}})
+
+    owner.wait_scheduled()
+    scheduler.wait_caught_up()
+    assert (stranger.is_scheduled(), claim.reserved_for()) == (False, {owner.uid})

@@ -95,8 +95,8 @@ def assert_evicted(pod: Pod) -> None:
 @pytest.mark.parametrize(
     "effect",
     [
-        pytest.param("NoSchedule", marks=pytest.mark.upstream("U093")),
-        pytest.param("NoExecute", marks=pytest.mark.upstream("U095")),
+        "NoSchedule",
+        "NoExecute",
     ],
 )
 @pytest.mark.statements(
@@ -117,7 +117,6 @@ def test_tainted_device_is_not_allocated(drivers: Drivers, scheduler: Scheduler,
     assert waiting.device_names() == ["tainted"]
 
 
-@pytest.mark.upstream("U096")
 @pytest.mark.known_bug("tolerated-taint-evicts")
 @pytest.mark.statements("toleration-without-seconds-lasts", "no-execute-taint-evicts")
 def test_pod_that_tolerates_no_execute_is_not_evicted(ns: Namespace, drivers: Drivers) -> None:
@@ -320,7 +319,6 @@ def test_rule_evicts_from_a_device_that_is_no_longer_published(
 
 @wherever_rules_are_on
 @pytest.mark.hazardous
-@pytest.mark.upstream("U097")
 @pytest.mark.statements("taint-rule-acts-like-a-slice-taint", "no-schedule-taint-evicts-nothing")
 def test_rule_evicts_only_with_no_execute(ns: Namespace, driver: Driver, rules: None) -> None:
     """A NoExecute rule gets the time at which it was added, and evicts its device's pod. A NoSchedule rule does not."""
@@ -380,7 +378,6 @@ def test_rule_selects_by_a_class_or_an_expression(
 
 
 @in_a_group
-@pytest.mark.upstream("U125", "U126")
 @pytest.mark.statements("no-schedule-taint-keeps-a-device-from-claims")
 def test_groups_claim_needs_a_toleration_like_any_other(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, words: Wording
@@ -400,7 +397,6 @@ def test_groups_claim_needs_a_toleration_like_any_other(
 @in_a_group
 @pytest.mark.gates(DRADeviceTaintRules=True)
 @pytest.mark.hazardous
-@pytest.mark.upstream("U127")
 @pytest.mark.statements("group-members-are-evicted-for-taints")
 def test_rule_evicts_the_member_of_a_group(ns: Namespace, driver: Driver) -> None:
     """A NoExecute rule evicts a PodGroup's member, though the claim is reserved for the group and not for the pod."""
@@ -421,7 +417,7 @@ def test_rule_evicts_the_member_of_a_group(ns: Namespace, driver: Driver) -> Non
     [
         pytest.param("slice", marks=pytest.mark.versions(since="1.34")),
         # The scheduler of 1.36.2 would crash on the rule: see scheduler-misreads-taint-rules.
-        pytest.param("rule", marks=[pytest.mark.versions(since="1.34", until="1.35"), pytest.mark.upstream("U168")]),
+        pytest.param("rule", marks=pytest.mark.versions(since="1.34", until="1.35")),
     ],
 )
 @pytest.mark.statements(

@@ -44,7 +44,6 @@ def test_each_pod_gets_a_claim_of_its_own_with_the_templates_labels(ns: Namespac
         assert metadata["annotations"]["resource.kubernetes.io/pod-claim-name"] == template.name
 
 
-@pytest.mark.upstream("U025")
 @pytest.mark.statements("template-yields-a-claim-for-each-pod", "generated-claim-is-recorded-in-pod-status")
 def test_longest_names_give_a_valid_claim(ns: Namespace, driver: Driver) -> None:
     """A pod and an entry with names of 63 characters each still get a claim, and the device."""
@@ -69,7 +68,6 @@ def test_pod_waits_for_its_missing_template(ns: Namespace, driver: Driver) -> No
     assert pod.devices() == pod.claim(template).devices()
 
 
-@pytest.mark.upstream("U024")
 @pytest.mark.statements(
     "pod-entry-without-a-claim-is-ignored",
     "kubelet-ignores-entry-that-needs-no-claim",
@@ -89,7 +87,6 @@ def test_pod_runs_without_a_claim_that_its_status_declares_unneeded(ns: Namespac
 
 
 @pytest.mark.slow
-@pytest.mark.upstream("U022")
 @pytest.mark.statements("reservation-of-a-live-pod-is-kept", "claim-at-rest-is-not-written")
 def test_crashing_pod_keeps_its_claim(ns: Namespace, driver: Driver) -> None:
     """A container that fails and is restarted twice has one claim, unchanged throughout and prepared once."""

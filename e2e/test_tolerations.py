@@ -116,7 +116,7 @@ def requests_at(place: str, driver: Driver, row: Admission) -> list[Request | Fi
 @pytest.mark.parametrize(
     ("place", "source"),
     [
-        pytest.param("request", "slice", marks=pytest.mark.upstream("U094")),
+        pytest.param("request", "slice"),
         ("later-request", "slice"),
         pytest.param("alternative", "slice", marks=has_alternatives),
         pytest.param("request", "rule", marks=[*by_rules, pytest.mark.known_bug("scheduler-misreads-taint-rules")]),

@@ -43,7 +43,6 @@ def test_unused_claim_must_still_be_reserved(ns: Namespace, driver: Driver) -> N
 
 
 @prepares_unused
-@pytest.mark.upstream("U035")
 @pytest.mark.statements("kubelet-prepares-every-claim-of-the-pod")
 def test_unused_claim_is_prepared_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """A claim that no container names is prepared before its pod starts, and unprepared when the pod goes."""
@@ -57,7 +56,6 @@ def test_unused_claim_is_prepared_for_its_only_pod(ns: Namespace, driver: Driver
 
 
 @skips_unused
-@pytest.mark.upstream("U176")
 def test_unused_claim_is_skipped_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """The driver is never called for the claim, until a pod comes that uses it."""
     claim = ns.create_claim(driver.device_class)
@@ -88,7 +86,6 @@ def test_used_and_unused_claims_in_one_pod(
     assert (used.uid in driver.prepared(), unused.uid in other_driver.prepared()) == (True, unused_is_prepared)
 
 
-@pytest.mark.upstream("U017", "U018")
 @pytest.mark.statements("container-gets-only-named-claims", "kubelet-unprepares-after-last-pod")
 def test_use_by_an_init_container_alone_is_use(ns: Namespace, driver: Driver, other_driver: Driver) -> None:
     """The init container gets the devices and the main one does not. They stay prepared until the pod goes."""

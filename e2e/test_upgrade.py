@@ -53,7 +53,6 @@ def test_allocations_and_reservations_are_unchanged(
         assert {claim.uid: claim.status() for claim in ns.claims()} == before, step
 
 
-@pytest.mark.upstream("U164", "U165")
 @pytest.mark.statements("upgrade-lets-one-version-end-the-others-pods")
 def test_claim_prepared_before_a_step_is_unprepared_after_it(ns: Namespace, driver: Driver, trip: Trip) -> None:
     """What one version allocated and prepared, the other unprepares and deallocates, in both directions."""
@@ -179,7 +178,6 @@ def test_prescheduled_pod_gets_its_device_after_a_step(ns: Namespace, driver: Dr
 
 
 @pytest.mark.versions(since="1.31")
-@pytest.mark.upstream("U166")
 @pytest.mark.statements("kubelet-wipes-slices-at-start")
 def test_slices_come_back(drivers: Drivers, scheduler: Scheduler, cluster: Cluster, trip: Trip) -> None:
     """A kubelet that starts deletes its node's slices and no others. The scheduler allocates from the new ones."""
@@ -240,7 +238,6 @@ def test_objects_read_the_same_through_every_served_version(
 
 
 @pytest.mark.gates(DRAResourceClaimDeviceStatus=True)
-@pytest.mark.upstream("U167")
 @pytest.mark.statements("upgrade-keeps-dra-objects", "device-status-is-stored")
 def test_status_of_a_device_is_kept_and_can_be_changed(drivers: Drivers, scheduler: Scheduler, trip: Trip) -> None:
     """What a driver reported before a step is there after it, and can be replaced."""

@@ -45,7 +45,6 @@ def group(ns: Namespace, template: Template) -> PodGroup:
     return ns.create_group([template])
 
 
-@pytest.mark.upstream("U123")
 @pytest.mark.statements(
     "group-claim-is-reserved-for-the-group", "group-claim-waits-for-the-first-pod", "group-reservation-admits-members"
 )
@@ -65,7 +64,6 @@ def test_named_claim_is_reserved_for_the_group_and_reaches_every_member(
     assert driver.history(claim).methods() == [PREPARE]
 
 
-@pytest.mark.upstream("U124")
 @pytest.mark.statements(
     "group-template-yields-one-claim",
     "group-claim-is-owned-by-the-group",
@@ -369,7 +367,6 @@ def test_controller_manager_without_the_gate_leaves_a_running_member_its_claim(
 @pytest.mark.disruptive
 @pytest.mark.turns_off(GATE)
 @pytest.mark.versions(since="1.37", of="control plane")  # See running-member-gets-a-second-claim.
-@pytest.mark.upstream("U173", "U174")
 @pytest.mark.statements("group-reservation-stays-with-the-gate-off")
 def test_generated_claim_is_unchanged_while_the_gate_goes_off_and_on(
     ns: Namespace, template: Template, group: PodGroup, cluster: Cluster

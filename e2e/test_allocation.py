@@ -446,6 +446,7 @@ def test_counts_that_add_up_past_64_bits_are_too_many(
 
 
 @pytest.mark.versions(since="1.30", until="1.30")
+@pytest.mark.statements("vendor-parameters-are-found-by-their-origin")
 def test_claim_waits_for_the_translation_of_its_vendors_parameters(
     ns: Namespace, driver: Driver, objects: Objects
 ) -> None:

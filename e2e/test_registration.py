@@ -208,6 +208,7 @@ def test_all_calls_come_over_one_connection(ns: Namespace, driver: Driver) -> No
 
 
 @pytest.mark.versions(since="1.30", until="1.30")
+@pytest.mark.statements("kubelet-publishes-its-drivers-slices")
 def test_kubelet_publishes_one_slice_for_its_node(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """On 1.30 each kubelet keeps one slice for the driver, which its Node controls and a pod's run does not replace."""
     driver = drivers.start(nodes=cluster.nodes)

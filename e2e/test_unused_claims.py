@@ -56,6 +56,7 @@ def test_unused_claim_is_prepared_for_its_only_pod(ns: Namespace, driver: Driver
 
 
 @skips_unused
+@pytest.mark.upstream("must skip NodePrepareResource if not used by any container")  # 1.31 retired that test.
 def test_unused_claim_is_skipped_for_its_only_pod(ns: Namespace, driver: Driver) -> None:
     """The driver is never called for the claim, until a pod comes that uses it."""
     claim = ns.create_claim(driver.device_class)

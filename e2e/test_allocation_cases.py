@@ -10,7 +10,7 @@ from dra_conformance.testing.cases import (
     DRIVER,
     HERE,
     THERE,
-    Case,
+    AllocationCase,
     ClassSpec,
     Listing,
     attribute,
@@ -34,7 +34,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
 
 
 @each_case(
-    Case(
+    AllocationCase(
         "requests-yield-to-each-other",
         [FINDS, "requests-get-distinct-devices", "every-request-must-be-met", "result-names-request-and-device"],
         [Listing(devices("gpu1 gpu2 nic1 nic2"))],
@@ -44,7 +44,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             pod(request("a")),
         ],
     ),
-    Case(
+    AllocationCase(
         "claims-yield-to-each-other",
         [FINDS, "requests-get-distinct-devices", "empty-claim-needs-no-device"],
         [Listing(devices("gpu1 gpu2 nic1"))],
@@ -53,7 +53,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             pod(claim(request("a")), claim(), claim(request("a", "gpu")), claim(request("a", "gpu1"))),
         ],
     ),
-    Case(
+    AllocationCase(
         "count-over-pools-and-slices",
         ["exact-count-gets-that-many", "pool-may-span-slices"],
         [
@@ -64,7 +64,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         ],
         [pod(request("a", "gpu", 6)), pod(request("a", "gpu", 5), request("b", "nic", 2)), pod(request("a", count=2))],
     ),
-    Case(
+    AllocationCase(
         "search-goes-on-from-the-start-of-the-next-pool",
         [FINDS, "pool-may-span-slices"],
         [
@@ -75,7 +75,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         ],
         [pod(request("a", "gpu", 3), request("b", "nic", 4))],
     ),
-    Case(
+    AllocationCase(
         "selectors-of-classes-and-requests",
         ["class-selectors-bind-its-requests", "request-selectors-must-all-hold", "class-counts-as-it-is-at-allocation"],
         [Listing([device(f"gpu{n}", n=n) for n in range(6)])],
@@ -89,7 +89,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             "low": ClassSpec([f"{attribute('n')} < 3"]),
         },
     ),
-    Case(
+    AllocationCase(
         "all-over-pools-and-slices",
         ["all-gets-every-matching-device", "all-fails-if-a-device-is-taken", "all-needs-at-least-one-device"],
         [Listing(devices("gpu1 nic1 gpu2"), A), Listing(devices("nic2 gpu3"), A), Listing(devices("gpu4"), B)],
@@ -99,7 +99,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             pod(request("a", "nic", ALL)),
         ],
     ),
-    Case(
+    AllocationCase(
         "all-beside-other-requests",
         [FINDS, "all-gets-every-matching-device", "requests-get-distinct-devices"],
         [Listing(devices("nic1 gpu1 gpu2 disk1 fpga1"))],
@@ -109,7 +109,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         ],
     ),
     *(
-        Case(
+        AllocationCase(
             f"match-of-{kind}s",
             [
                 "match-attribute-needs-one-value",
@@ -131,13 +131,13 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         )
         for kind in VALUES
     ),
-    Case(
+    AllocationCase(
         "match-is-given-up-at-any-depth",
         [FINDS, "match-attribute-needs-one-value"],
         [Listing([device(f"gpu{n}", numa=numa) for n, numa in enumerate((0, 0, 1, 1, 2, 1, 2))])],
         [pod(request("a", count=2), request("b"), same("numa")), pod(request("a", count=3), same("numa"))],
     ),
-    Case(
+    AllocationCase(
         "later-constraint-undoes-the-earlier",
         [FINDS, "match-attribute-needs-one-value", "match-attribute-needs-the-attribute"],
         [
@@ -155,7 +155,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         ],
         [pod(request("a", count=2), same("numa"), same("rack"), same("bus"))] * 2,
     ),
-    Case(
+    AllocationCase(
         "unbound-request-between-bound-ones",
         [FINDS, "constraint-binds-its-requests"],
         [Listing([device("gpu1", numa=0), *devices("disk1 disk2"), device("nic1", numa=1), device("gpu2", numa=1)])],
@@ -164,7 +164,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             pod(request("a", "gpu"), request("b", "disk"), request("c", "nic"), same("numa", "a", "c")),
         ],
     ),
-    Case(
+    AllocationCase(
         "each-claim-has-its-own-constraints",
         [FINDS, "constraint-binds-its-requests", "all-gets-every-matching-device"],
         [
@@ -184,7 +184,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             )
         ],
     ),
-    Case(
+    AllocationCase(
         "attributes-with-and-without-a-domain",
         ["bare-name-is-in-the-drivers-domain"],
         [
@@ -203,7 +203,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
             pod(claim(request("a", count=2), same("numa")), claim(request("a", count=2), Constraint(OTHERS))),
         ],
     ),
-    Case(
+    AllocationCase(
         "configuration-of-classes-and-claims",
         [
             "allocation-records-all-configuration",
@@ -234,7 +234,7 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         | {"z": ClassSpec(config=[configuration("z", driver="absent.dra.test")])},
         bugs=["class-configuration-unscoped"],
     ),
-    Case(
+    AllocationCase(
         "nodes-of-an-allocation",
         [
             "allocation-selects-nodes-with-its-devices",
@@ -260,7 +260,9 @@ IN_OTHER_DOMAIN: Json = {OTHERS: 0}
         ],
     ),
 )
-def test_pod_gets_devices_just_if_they_meet_its_claims(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_pod_gets_devices_just_if_they_meet_its_claims(
+    ns: Namespace, scheduler: Scheduler, case: AllocationCase
+) -> None:
     """A pod is scheduled just if free devices meet its claims, in whatever order all is written or however edited."""
     require_right_answers(ns, scheduler, case)
 
@@ -274,7 +276,7 @@ def tolerating(*keys: str) -> list[Json]:
 
 
 @each_case(
-    Case(
+    AllocationCase(
         "several-taints-and-tolerations",
         [
             "no-schedule-taint-keeps-a-device-from-claims",
@@ -302,14 +304,14 @@ def tolerating(*keys: str) -> list[Json]:
         ],
         bugs=["tolerated-taint-evicts"],
     ),
-    Case(
+    AllocationCase(
         "taint-without-effect-before-another",
         ["none-taint-has-no-effect", "taints-add-up"],
         [Listing([device("gpu1", fields=tainted(a="None", b="NoSchedule")), device("gpu2", fields=tainted(a="None"))])],
         [pod(request("a")), pod(request("a"))],
         since="1.35",
     ),
-    Case(
+    AllocationCase(
         "admin-access-beside-ordinary-claims",
         [
             "admin-access-reaches-devices-in-use",
@@ -326,7 +328,7 @@ def tolerating(*keys: str) -> list[Json]:
             pod(request("a", count=2)),
         ],
     ),
-    Case(
+    AllocationCase(
         "admin-requests-of-one-claim",
         ["requests-get-distinct-devices"],
         [Listing(devices("gpu1 gpu2"))],
@@ -336,7 +338,7 @@ def tolerating(*keys: str) -> list[Json]:
         ],
     ),
 )
-def test_taints_and_admin_access_bear_on_the_search(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_taints_and_admin_access_bear_on_the_search(ns: Namespace, scheduler: Scheduler, case: AllocationCase) -> None:
     """Among several requests, each has its own tolerations and its own admin access, and its results record them."""
     ns.allow_admin_access()
 

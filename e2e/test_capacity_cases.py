@@ -9,7 +9,7 @@ from dra_conformance.plugin.cases import each_case
 from dra_conformance.testing import Json, Namespace, Request, Scheduler, SemVer
 from dra_conformance.testing.cases import (
     ALL,
-    Case,
+    AllocationCase,
     Listing,
     claim,
     device,
@@ -40,18 +40,18 @@ def share(name: str, of: str = "", count: int | None = 1, **amounts: int) -> Req
     return request(name, of, count, capacity={"requests": {key: str(amount) for key, amount in amounts.items()}})
 
 
-def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -> Case:
+def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -> AllocationCase:
     """Ask for one more than `most`, and then for no amount and for every whole one up to `most`."""
     fields = shared(memory={"value": "100", "requestPolicy": policy})
     every = [share(f"for-{amount}", memory=amount) for amount in range(most + 1)]
     pods = [pod(share("a", memory=most + 1)), pod(request("unasked"), *every)]
-    return Case(
+    return AllocationCase(
         name, ["unasked-capacity-takes-the-default", *statements], [Listing([device("gpu1", fields=fields)])], pods
     )
 
 
 @each_case(
-    Case(
+    AllocationCase(
         "shares-over-requests-claims-and-pods",
         [*SHARED, "capacity-without-policy-is-taken-as-asked", "share-records-consumed-capacity"],
         [Listing([device("gpu1", fields=shared(memory=10))])],
@@ -62,7 +62,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
             pod(share("a", memory=1)),
         ],
     ),
-    Case(
+    AllocationCase(
         "each-capacity-binds",
         [*SHARED, "unasked-capacity-without-policy-takes-all", "share-records-consumed-capacity"],
         [Listing([device("gpu1", fields=shared(memory=4, cores=4, lanes=4))])],
@@ -74,7 +74,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
             pod(share("a", memory=2, cores=2)),
         ],
     ),
-    Case(
+    AllocationCase(
         "share-is-given-up-for-a-later-request",
         [*SHARED, "claim-that-can-be-met-is-allocated"],
         [Listing(devices("gpu1 gpu2 gpu3", fields=shared(memory=4, cores=4)))],
@@ -89,7 +89,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         ],
         bugs=WRONG_DEVICE,
     ),
-    Case(
+    AllocationCase(
         "giving-up-a-share-keeps-the-others",
         SHARED,
         [Listing(devices("gpu1 gpu2", fields=shared(memory=4, cores=4)))],
@@ -107,7 +107,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         ],
         bugs=WRONG_DEVICE,
     ),
-    Case(
+    AllocationCase(
         "amount-as-a-filter",
         ["capacity-request-filters-devices", "unshareable-device-is-taken-whole", "share-records-consumed-capacity"],
         [
@@ -128,7 +128,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         ],
         bugs=WRONG_DEVICE,
     ),
-    Case(
+    AllocationCase(
         "amount-of-each-device",
         ["capacity-request-is-for-each-device", "capacity-request-filters-devices", "all-gets-every-matching-device"],
         [
@@ -149,13 +149,13 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         ],
         bugs=WRONG_DEVICE,
     ),
-    Case(
+    AllocationCase(
         "amount-of-an-alternative",
         ["alternative-has-its-own-terms", "shares-never-exceed-capacity"],
         [Listing([device("gpu1", fields=shared(memory=7))])],
         [pod(first_of("a", share("x", memory=5), share("y", memory=3), share("z", memory=2)))] * 3,
     ),
-    Case(
+    AllocationCase(
         "shares-without-a-capacity",
         ["shareable-without-capacity-is-unlimited", "share-has-its-own-id"],
         [Listing([device("nic1", fields={"allowMultipleAllocations": True})])],
@@ -179,7 +179,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         {"default": "3", "validRange": {"min": "2", "max": "5"}},
         most=5,
     ),
-    Case(
+    AllocationCase(
         "rounded-amount-counts",
         ["request-rounds-up-to-a-step", "shares-never-exceed-capacity", "unasked-capacity-takes-the-default"],
         [
@@ -200,7 +200,7 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         ],
         [pod(share("a", memory=7)), pod(share("a", memory=5), share("b", cores=6)), pod(share("a", memory=0))],
     ),
-    Case(
+    AllocationCase(
         "shares-of-a-partition",
         ["partition-needs-its-counters", "shareable-device-serves-several-requests"],
         [
@@ -224,14 +224,16 @@ def policy_case(name: str, statements: Sequence[str], policy: Json, most: int) -
         bugs=["rejected-partition-keeps-its-counter"],
     ),
 )
-def test_shares_are_rounded_and_never_exceed_a_capacity(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_shares_are_rounded_and_never_exceed_a_capacity(
+    ns: Namespace, scheduler: Scheduler, case: AllocationCase
+) -> None:
     """A pod is scheduled just if its requests, as their policies round them, fit what is left of every capacity."""
     require_right_answers(ns, scheduler, case)
 
 
 @each_case(
     *(
-        Case(
+        AllocationCase(
             f"{kind}s",
             ["distinct-attribute-needs-different-values", "distinct-attribute-needs-the-attribute"],
             [
@@ -252,7 +254,7 @@ def test_shares_are_rounded_and_never_exceed_a_capacity(ns: Namespace, scheduler
         )
         for kind, (one, another) in VALUES.items()
     ),
-    Case(
+    AllocationCase(
         "value-is-given-up-for-a-later-request",
         ["distinct-attribute-needs-different-values", "constraint-binds-its-requests"],
         [
@@ -277,7 +279,7 @@ def test_shares_are_rounded_and_never_exceed_a_capacity(ns: Namespace, scheduler
         ],
         bugs=ADDRESSES,
     ),
-    Case(
+    AllocationCase(
         "value-of-an-abandoned-alternative",
         ["constraint-on-request-binds-any-alternative", "constraint-on-alternative-binds-only-it"],
         [Listing([*devices("nic1 nic2 nic3 gpu1 gpu2 fpga1", x=0), device("cpu1", x=1)])],
@@ -292,6 +294,6 @@ def test_shares_are_rounded_and_never_exceed_a_capacity(ns: Namespace, scheduler
         bugs=ADDRESSES,
     ),
 )
-def test_devices_under_distinct_attribute_all_differ(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_devices_under_distinct_attribute_all_differ(ns: Namespace, scheduler: Scheduler, case: AllocationCase) -> None:
     """A pod is scheduled just if the requests that distinctAttribute binds can get devices that all differ in it."""
     require_right_answers(ns, scheduler, case)

@@ -7,7 +7,7 @@ from dra_conformance.testing import (
     Deadline,
     Driver,
     Drivers,
-    Health,
+    HealthReport,
     Namespace,
     PodResources,
     until,
@@ -88,8 +88,8 @@ def test_health_outlasts_a_crash(ns: Namespace, drivers: Drivers, cluster: Clust
     driver = drivers.start(3, health=True)
     pod = ns.run_pod("user", [ns.create_claim(driver.request(count=3))])
     held = {MAIN: driver.devices()}
-    report = dict.fromkeys(driver.devices(), Health("Healthy", valid_for=600))
-    for change in ({}, {driver.device(1): Health("Unhealthy", "too hot", valid_for=600)}):
+    report = dict.fromkeys(driver.devices(), HealthReport("Healthy", valid_for=600))
+    for change in ({}, {driver.device(1): HealthReport("Unhealthy", "too hot", valid_for=600)}):
         report |= change
         driver.send_health(report)
         pod.wait_shown_health(held, report)
@@ -98,7 +98,7 @@ def test_health_outlasts_a_crash(ns: Namespace, drivers: Drivers, cluster: Clust
     cluster.crash_kubelet(driver.node)
 
     # Only a status that the new kubelet has written can show this report.
-    news = {driver.device(2): Health("Unhealthy", "new", valid_for=600)}
+    news = {driver.device(2): HealthReport("Unhealthy", "new", valid_for=600)}
     driver.send_health(news)
     pod.wait_shown_health(held, report | news)
 
@@ -113,7 +113,7 @@ def test_health_follows_the_kubelets_gates(ns: Namespace, drivers: Drivers, clus
     device = driver.device()
 
     def wait_shown(state: str, message: str = "") -> None:
-        pod.wait_shown_health({MAIN: {device}}, {device: Health(state, message)})
+        pod.wait_shown_health({MAIN: {device}}, {device: HealthReport(state, message)})
 
     driver.report_health(device, "Healthy", "first")
     wait_shown("Healthy", "first")

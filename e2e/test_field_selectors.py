@@ -9,7 +9,7 @@ import pytest
 from dra_conformance.kube.builders.objects import collection_of, path_of
 from dra_conformance.kube.watch import Watch
 from dra_conformance.testing import Json, Namespace, Objects, Pool, until
-from dra_conformance.testing.sweeps.breaches import Breaches, Refusal, answer_to
+from dra_conformance.testing.sweeps.breaches import Breaches, Refused, answer_to
 from dra_conformance.testing.sweeps.paths import with_value
 from dra_conformance.testing.sweeps.spelling import spelt
 from dra_conformance.testing.sweeps.sweep import Sweep
@@ -116,7 +116,7 @@ def test_objects_are_listed_by_name_and_not_by_any_field(ns: Namespace) -> None:
             answer = answer_to(
                 partial(sweep.api.get, collection_of(spelt(last, version)), fieldSelector="spec.absent=a")
             )
-            is_refused = isinstance(answer, Refusal) and answer.status == 400
+            is_refused = isinstance(answer, Refused) and answer.status == 400
             breaches.require(
                 UNKNOWN, f"{kind} is listed through {version} by spec.absent", is_refused, "no bad request"
             )

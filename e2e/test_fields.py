@@ -8,7 +8,7 @@ import pytest
 
 from dra_conformance.kube.builders.objects import path_of
 from dra_conformance.testing import Json, Namespace, Objects
-from dra_conformance.testing.sweeps.breaches import Breaches, Refusal, answer_to
+from dra_conformance.testing.sweeps.breaches import Breaches, Refused, answer_to
 from dra_conformance.testing.sweeps.edits import TIED, edits
 from dra_conformance.testing.sweeps.paths import Path, value_at, with_value, without
 from dra_conformance.testing.sweeps.schema import Place
@@ -258,7 +258,7 @@ def test_label_can_be_applied_whatever_the_order_of_parameters(objects: Objects)
 
         answer = answer_to(partial(objects.api.patch, path, labelled, "apply"))
 
-        assert not isinstance(answer, Refusal), f"a label was not applied to a claim with the keys {keys}: {answer}"
+        assert not isinstance(answer, Refused), f"a label was not applied to a claim with the keys {keys}: {answer}"
         assert answer["metadata"]["labels"]["dra.test/new"] == "yes"
 
 

@@ -16,7 +16,7 @@ from dra_conformance.testing import (
     DeviceSpec,
     Driver,
     Drivers,
-    Health,
+    HealthReport,
     Namespace,
     Pod,
     Template,
@@ -31,7 +31,7 @@ since_1_35 = pytest.mark.versions(since="1.35")
 
 LONG = 600
 """A report with this timeout outlasts any test, where the kubelet knows timeouts."""
-HEALTHY, UNHEALTHY, UNKNOWN = (Health(state, valid_for=LONG) for state in ("Healthy", "Unhealthy", "Unknown"))
+HEALTHY, UNHEALTHY, UNKNOWN = (HealthReport(state, valid_for=LONG) for state in ("Healthy", "Unhealthy", "Unknown"))
 MAIN = ("main", "claim:claim")
 
 Create = Callable[..., Claim | Template]
@@ -52,7 +52,7 @@ def states(pod: Pod) -> dict[Device, str]:
     return {device: state for rows in pod.shown_health().values() for device, state, _ in rows}
 
 
-def follow(driver: Driver, pod: Pod, *reports: Health) -> None:
+def follow(driver: Driver, pod: Pod, *reports: HealthReport) -> None:
     """Send each report for the pod's device, and require that the pod, left alone, comes to show just that."""
     (device,) = pod.devices()
     for report in reports:
@@ -85,7 +85,7 @@ def test_one_report_reaches_every_pod_that_it_concerns(ns: Namespace, drivers: D
     for pod in pods.values():
         pod.wait_running()
     devices = {name: sorted(pod.devices()) for name, pod in pods.items()}
-    report: dict[Device, Health] = {}
+    report: dict[Device, HealthReport] = {}
 
     for positions, health in (([0, 1], HEALTHY), ([1], UNHEALTHY), ([0], UNHEALTHY), ([0, 1], HEALTHY)):
         report |= {each[position]: health for each in devices.values() for position in positions}
@@ -169,7 +169,9 @@ def test_message_comes_and_goes_in_each_state(ns: Namespace, driver: Driver, cre
     pod = ns.run_pod("user", [create(driver.device_class, name="claim")])
 
     follow(
-        driver, pod, *(Health(each.state, message) for each in (HEALTHY, UNKNOWN, UNHEALTHY) for message in ("!", ""))
+        driver,
+        pod,
+        *(HealthReport(each.state, message) for each in (HEALTHY, UNKNOWN, UNHEALTHY) for message in ("!", "")),
     )
 
 
@@ -247,7 +249,7 @@ def test_device_that_reports_leave_out_lasts_for_its_own_timeout(
         return states(pod)[brief]
 
     sent = time.monotonic()
-    driver.send_health(others | {brief: Health("Unhealthy", "stale", valid_for=4)})
+    driver.send_health(others | {brief: HealthReport("Unhealthy", "stale", valid_for=4)})
     until("the device that is left out to be Unknown", after_another_report, equals="Unknown")
 
     assert time.monotonic() - sent >= 4, "a device that was left out turned Unknown before its timeout"
@@ -267,7 +269,7 @@ def test_report_lasts_30_seconds_unless_it_says_otherwise(ns: Namespace, driver:
     pod = ns.run_pod("user", [create(driver.request(count=4), name="claim")])
     zero, minus_one, negative, lasting = sorted(pod.devices())
     timeouts = {zero: 0, minus_one: -1, negative: -LONG, lasting: LONG}
-    report = {device: Health("Healthy", valid_for=seconds) for device, seconds in timeouts.items()}
+    report = {device: HealthReport("Healthy", valid_for=seconds) for device, seconds in timeouts.items()}
     held = {MAIN: set(report)}
 
     sent = time.monotonic()

@@ -9,7 +9,7 @@ from dra_conformance.testing.cases import (
     ALL,
     HERE,
     THERE,
-    Case,
+    AllocationCase,
     Listing,
     claim,
     device,
@@ -49,7 +49,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
 
 
 @each_case(
-    Case(
+    AllocationCase(
         "counter-over-requests-claims-and-pods",
         COUNTED,
         [Listing(counter_sets=slots(5)), Listing([device("plain1"), *(devices("p1 p2 p3 p4 p5 p6", uses=slots(1)))])],
@@ -60,7 +60,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
             pod(request("a")),
         ],
     ),
-    Case(
+    AllocationCase(
         "every-counter-of-every-set-is-spent",
         COUNTED,
         [Listing(counter_sets=TWO_BY_TWO), Listing([device("whole1", uses=TWO_BY_TWO), *probes()])],
@@ -70,7 +70,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
             pod(request("a", "probe")),
         ],
     ),
-    Case(
+    AllocationCase(
         "every-counter-of-every-set-is-returned",
         UNDONE,
         [
@@ -79,7 +79,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
         [pod(request("a", "gpu"), request("b", "probe", 4))],
     ),
-    Case(
+    AllocationCase(
         "partitions-of-several-sizes",
         [*UNDONE, "claim-that-can-be-met-is-allocated"],
         [
@@ -88,7 +88,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
         [pod(request("a", count=4)), pod(request("a", count=3)), pod(request("a"))],
     ),
-    Case(
+    AllocationCase(
         "partition-is-given-up-for-a-constraint",
         UNDONE,
         [
@@ -98,7 +98,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         [pod(request("a", count=3), same("numa")), pod(request("a", count=2), same("numa"))],
         bugs=["rejected-partition-keeps-its-counter"],
     ),
-    Case(
+    AllocationCase(
         "partition-is-given-up-for-an-alternative",
         [*UNDONE, "alternatives-are-tried-in-order"],
         [
@@ -107,7 +107,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
         [pod(first_of("a", request("x", "whole"), request("y", "half", 2), request("z", "half")), request("b"))],
     ),
-    Case(
+    AllocationCase(
         "namesake-counters",
         ["counter-belongs-to-its-set-and-pool"],
         [
@@ -118,7 +118,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
         [pod(request("a")), pod(request("a", count=4)), pod(request("a", count=3))],
     ),
-    Case(
+    AllocationCase(
         "counters-and-devices-in-several-slices",
         [*COUNTED, "counter-set-serves-its-whole-pool"],
         [
@@ -131,7 +131,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         [pod(request("a", "a", 2), request("b", "b2")), pod(request("a", count=2)), pod(request("a"))],
         since="1.35",
     ),
-    Case(
+    AllocationCase(
         "counter-shared-by-two-nodes",
         [*COUNTED, "counter-set-serves-its-whole-pool", "pool-is-complete-with-all-its-slices"],
         [
@@ -148,7 +148,7 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
         since="1.35",
     ),
-    Case(
+    AllocationCase(
         "devices-with-nodes-of-their-own",
         ["device-may-select-its-own-nodes", "allocation-selects-nodes-with-its-devices"],
         [
@@ -176,7 +176,9 @@ EACH_COUNTER = [(title, name) for title, counters in TWO_BY_TWO.items() for name
         ],
     ),
 )
-def test_partitions_are_allocated_as_far_as_their_counters_go(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_partitions_are_allocated_as_far_as_their_counters_go(
+    ns: Namespace, scheduler: Scheduler, case: AllocationCase
+) -> None:
     """A pod is scheduled just if devices of its node meet its claims within what is left of every counter."""
     require_right_answers(ns, scheduler, case)
 
@@ -211,7 +213,7 @@ JOBS = [
 
 @each_case(
     *(
-        Case(
+        AllocationCase(
             f"{name}-from-job-{first}",
             [*COUNTED, "claim-that-can-be-met-is-allocated", "alternatives-are-tried-in-order"],
             slices,
@@ -222,6 +224,6 @@ JOBS = [
         for first in (0, 2)
     )
 )
-def test_jobs_fill_a_machine_as_far_as_they_fit(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_jobs_fill_a_machine_as_far_as_they_fit(ns: Namespace, scheduler: Scheduler, case: AllocationCase) -> None:
     """On a machine with partitioned cards and NICs, each job in turn is scheduled just if what is left meets it."""
     require_right_answers(ns, scheduler, case)

@@ -7,7 +7,7 @@ from dra_conformance.plugin.cases import each_case
 from dra_conformance.testing import Namespace, Scheduler
 from dra_conformance.testing.cases import (
     ALL,
-    Case,
+    AllocationCase,
     ClassSpec,
     Listing,
     claim,
@@ -29,13 +29,13 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
 
 
 @each_case(
-    Case(
+    AllocationCase(
         "each-alternative-in-turn",
         [*IN_ORDER, "alternative-has-its-own-terms", "alternative-is-chosen-for-each-pod"],
         [Listing(devices("cpu1 cpu2 cpu3 fpga1 gpu1 gpu2 gpu3"))],
         [pod(BEST)] * 4,
     ),
-    Case(
+    AllocationCase(
         "alternative-yields-to-other-requests",
         [*IN_ORDER, "claim-that-can-be-met-is-allocated"],
         [Listing(devices("gpu1 gpu2 fpga1 cpu1 cpu2 nic1 nic2"))],
@@ -46,7 +46,7 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
             )
         ],
     ),
-    Case(
+    AllocationCase(
         "all-as-an-alternative",
         [*IN_ORDER, "alternative-has-its-own-terms", "all-gets-every-matching-device"],
         [Listing(devices("gpu1 gpu2 nic1 nic2 nic3 cpu1"))],
@@ -56,7 +56,7 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
         ],
         bugs=["all-fails-as-an-alternative"],
     ),
-    Case(
+    AllocationCase(
         "constraints-on-alternatives",
         ["constraint-on-request-binds-any-alternative", "constraint-on-alternative-binds-only-it"],
         [Listing([*devices("nic1 nic2 cpu1", numa=1), *devices("gpu1 gpu2 fpga1 fpga2", numa=0)])],
@@ -66,7 +66,7 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
             pod(request("n", "nic"), BEST, same("numa", "n", "a/y", "a/z")),
         ],
     ),
-    Case(
+    AllocationCase(
         "configuration-of-alternatives",
         ["configuration-follows-the-alternative", "class-configuration-is-for-its-requests"],
         [Listing(devices("gpu1 gpu2 gpu3 gpu4"))],
@@ -83,7 +83,7 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
         {name: ClassSpec(config=[configuration(f"{name} {n}") for n in (1, 2)]) for name in "pqr"},
         bugs=["class-configuration-unscoped"],
     ),
-    Case(
+    AllocationCase(
         "tolerations-of-alternatives",
         ["toleration-belongs-to-its-request", "tolerations-are-copied-into-the-allocation"],
         [Listing([device("gpu1", fields=TAINTED), device("nic1")])],
@@ -96,6 +96,8 @@ TOLERANT = [{"key": "dra.test/taint", "operator": "Exists"}]
         bugs=["tolerated-taint-evicts"],
     ),
 )
-def test_request_gets_its_first_alternative_that_can_be_met(ns: Namespace, scheduler: Scheduler, case: Case) -> None:
+def test_request_gets_its_first_alternative_that_can_be_met(
+    ns: Namespace, scheduler: Scheduler, case: AllocationCase
+) -> None:
     """A request gets the first alternative that fits beside the pod's other requests, with all that goes with it."""
     require_right_answers(ns, scheduler, case)

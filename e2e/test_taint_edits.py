@@ -19,7 +19,7 @@ from dra_conformance.testing import (
     Scheduler,
     Wording,
 )
-from dra_conformance.testing.taints import HOUR, KEY, Rule, Source, Taints, selector_of, taint, time_added
+from dra_conformance.testing.taints import HOUR, KEY, Source, TaintRule, Taints, selector_of, taint, time_added
 
 pytestmark = [
     pytest.mark.taints,
@@ -93,7 +93,7 @@ class Subject:
         self._driver = driver
         devices = [self._device(name, []) for name in (FIRST, HELD, LAST)]
         self._slice = driver.pools.publish(devices, Pool(edit.name, driver.node))
-        self._rule: Rule | None = None
+        self._rule: TaintRule | None = None
 
     def claim(self, ns: Namespace, name: str, tolerations: Sequence[Json]) -> Claim:
         selector = f'{self._driver.attribute("id")} == "{self.edit.name}/{HELD}"'

@@ -27,7 +27,7 @@ from dra_conformance.testing import (
 from dra_conformance.testing.by_hand import ByHand
 from dra_conformance.testing.inventories import INVENTORIES
 from dra_conformance.testing.refusals import Write, refusing
-from dra_conformance.testing.taints import HOUR, Rule, Taints, selector_of, taint, tainted, time_added
+from dra_conformance.testing.taints import HOUR, TaintRule, Taints, selector_of, taint, tainted, time_added
 
 pytestmark = [
     pytest.mark.taints,
@@ -70,7 +70,7 @@ def selects(selector: Json, device: Device) -> bool:
     return selector.items() <= selector_of(device).items()
 
 
-def wait_reports(wanted: Mapping[str, tuple[Rule, Report]], why: str) -> None:
+def wait_reports(wanted: Mapping[str, tuple[TaintRule, Report]], why: str) -> None:
     def wrong() -> dict[str, str]:
         found = {name: (rule.report(), report) for name, (rule, report) in wanted.items()}
         return {name: f"{seen}, and not {report}" for name, (seen, report) in found.items() if seen != report}
@@ -226,7 +226,7 @@ def test_status_follows_an_eviction(ns: Namespace, drivers: Drivers, taints: Tai
         requests = {each: driver.request(selectors=selectors[each], tolerations=tolerations) for each in devices}
         ns.create_parked_pod(name, [ns.create_claim(requests[each], name=each) for each in devices]).wait_scheduled()
 
-    def rule(effect: str, **selector: str) -> Rule:
+    def rule(effect: str, **selector: str) -> TaintRule:
         return taints.create_rule({"driver": driver.name} | selector, taint(effect))
 
     for name, devices_held, seconds in (("two-claims", "ab", HOUR), ("patient", "c", HOUR), ("hasty", "d", 0)):
@@ -235,7 +235,7 @@ def test_status_follows_an_eviction(ns: Namespace, drivers: Drivers, taints: Tai
     taints.evict_a_witness("slice")
     main, first, second = rule("NoExecute", pool="main"), rule("NoExecute", device="a"), rule("NoExecute", device="b")
     idle = rule("NoExecute", device="f")
-    lasting: dict[str, tuple[Rule, Report]] = {
+    lasting: dict[str, tuple[TaintRule, Report]] = {
         "with NoSchedule": (rule("NoSchedule", device="e"), ("False", [])),
         "with None": (rule("None", device="g"), ("False", [1, 0, 0, 0])),
     }

@@ -10,7 +10,7 @@ from dra_conformance.testing.sweeps.validation import groups
 from dra_conformance.testing.sweeps.validation.answers import ACCEPTED, Breach
 from dra_conformance.testing.sweeps.validation.held_back import admit_status_only_in_dry_runs
 from dra_conformance.testing.sweeps.validation.table import UNSTATED, statements_about, statements_broken_by, unswept
-from dra_conformance.testing.sweeps.validation.validator import Validator, Way
+from dra_conformance.testing.sweeps.validation.validator import Route, Validator
 
 pytestmark = [pytest.mark.api, pytest.mark.versions(since="1.34", of="control plane")]
 
@@ -153,7 +153,7 @@ def test_claims_of_a_group_are_held_to_every_rule(ns: Namespace, validator: Vali
     assert_none(validator.breaches([*validator.creations([group, workload]), *validator.statuses([group])]))
 
 
-def ways(validator: Validator, created: str, with_status: str = "") -> list[Way]:
+def routes(validator: Validator, created: str, with_status: str = "") -> list[Route]:
     """Return the creation of each specimen of some kinds, and the status of one specimen of each of some others."""
     specimens = validator.sweep.specimens
     stored = [specimens(kind)[0] for kind in with_status.split()]
@@ -195,7 +195,7 @@ def test_rule_that_was_lax_holds_in_every_place(
     validator: Validator, bug: str, what: str, created: str, with_status: str
 ) -> None:
     """The API server refuses what the documentation forbids, also where some release has accepted it."""
-    breaches = validator.breaches(ways(validator, created, with_status), bug=bug)
+    breaches = validator.breaches(routes(validator, created, with_status), bug=bug)
 
     accepted = [str(each) for each in breaches if each.problem == ACCEPTED]
     assert not accepted, "\n".join([f"{what} was accepted:", *accepted])
@@ -204,7 +204,7 @@ def test_rule_that_was_lax_holds_in_every_place(
 @pytest.mark.recommended
 def test_rules_that_no_document_states_still_hold(validator: Validator) -> None:
     """What the API server has always refused stays invalid, such as a binding condition that stands twice."""
-    every_way = ways(validator, SLICES, with_status="ResourceClaim Pod")
+    every_way = routes(validator, SLICES, with_status="ResourceClaim Pod")
 
     assert_none(validator.breaches(every_way, UNSTATED))
 

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from dra_conformance.testing import Device, Health
+from dra_conformance.testing import Device, HealthReport
 from dra_conformance.testing.health import expected_health, shown_health
 from dra_test_driver import health
 
@@ -22,7 +22,7 @@ def shown(*resources):
 def test_a_device_is_known_by_its_cdi_id_or_its_three_names():
     right = {"resourceID": "d/rack/right/twin", "health": "Unknown"}
     left = {"resourceID": "cdi.d/device=0", "health": "Unhealthy", "message": "hot"}
-    expected = expected_health(HELD, {LEFT: Health("Unhealthy", "hot")})
+    expected = expected_health(HELD, {LEFT: HealthReport("Unhealthy", "hot")})
 
     assert shown(right, left) == shown(left, right) == expected
     assert shown(left) != expected
@@ -32,7 +32,7 @@ def test_a_device_is_known_by_its_cdi_id_or_its_three_names():
 
 
 def test_a_report_is_sent_once_and_only_by_its_instance():
-    service = health.Health()
+    service = health.HealthReport()
     service.set("p", "repeated", "Healthy", "", 0)
     for name, instance in (("one", ""), ("other", "b"), ("two", "")):
         service.send([health.entry("p", name, "Unhealthy", "", 0)], instance)

@@ -157,6 +157,7 @@ def stage_with(*statuses, restarted=()):
     stage.history = History(pods=[Revision("pod p", "1", [], {}, each) for each in statuses], restarted=list(restarted))
     stage.info = SimpleNamespace(has_tenants=True, addon=None, placement=SimpleNamespace(nodes=[]))
     stage.api, stage.reworded = SimpleNamespace(items=lambda *_, **__: []), []
+    stage.filled = set()
     return stage
 
 

@@ -39,7 +39,8 @@ def samples(catalogue: Sequence[Declaration]) -> dict[tuple[str, str], list[str]
     """The ids to run, by lane and version. Each file gets its sample from the first cluster that can run it."""
     covered = {file_of(test) for run in WHOLE for tests in required(*run, catalogue) for test in tests}
     chosen: dict[tuple[str, str], list[str]] = {}
-    for run in ((lane.name, version) for version in VERSIONS for lane in shipped_lanes()):
+    lanes = sorted(shipped_lanes(), key=lambda lane: lane.name != "alpha")  # Its one cluster can run most files.
+    for run in ((lane.name, version) for version in VERSIONS for lane in lanes):
         for tests in required(*run, catalogue):
             for file in sorted(set(map(file_of, tests)) - covered):
                 best, *others = sorted((test for test in tests if file_of(test) == file), key=_cost)

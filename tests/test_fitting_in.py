@@ -287,9 +287,9 @@ def test_doctor_asks_for_every_verb_of_every_rule():
 @pytest.mark.parametrize(
     ("call", "kind"),
     [
-        ("set_quota|set_quota_after_the_claims|charged", "ResourceQuota"),
+        ("set_quota|set_quota_after_the_claims|charged|count_what_exists", "ResourceQuota"),
         ("run_daemon_set", "DaemonSet"),
-        ("admit_slices_only_if", "ValidatingAdmissionPolicy"),
+        ("admit_slices_only_if|refusing", "ValidatingAdmissionPolicy"),
         ("let_start", "ConfigMap"),
     ],
 )
@@ -297,6 +297,7 @@ def test_a_test_that_makes_a_rare_kind_says_so(catalogue, call, kind):
     def makes_it(test):
         file, _, line = test.source.rpartition(":")
         lines = (data_root() / file).read_text().splitlines(keepends=True)[int(line) - 1 :]
-        return re.search(rf"\b({call})\(", "".join(inspect.getblock(lines))) and "allocatable" not in file
+        calls = re.findall(rf"\b({call})\(", "".join(inspect.getblock(lines)))
+        return [each for each in calls if each != "charged" or "allocatable" not in file]
 
     assert {test.id for test in catalogue if makes_it(test)} == {test.id for test in catalogue if kind in test.creates}

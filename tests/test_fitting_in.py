@@ -289,7 +289,10 @@ def test_doctor_asks_for_every_verb_of_every_rule():
     [
         ("set_quota|set_quota_after_the_claims|charged|count_what_exists", "ResourceQuota"),
         ("run_daemon_set", "DaemonSet"),
-        ("admit_slices_only_if|refusing", "ValidatingAdmissionPolicy"),
+        (
+            "admit_slices_only_if|refusing|refuse_pool_status_updates|admit_status_only_in_dry_runs",
+            "ValidatingAdmissionPolicy",
+        ),
         ("let_start", "ConfigMap"),
     ],
 )

@@ -32,7 +32,7 @@ def test_a_device_is_known_by_its_cdi_id_or_its_three_names():
 
 
 def test_a_report_is_sent_once_and_only_by_its_instance():
-    service = health.HealthReport()
+    service = health.Health()
     service.set("p", "repeated", "Healthy", "", 0)
     for name, instance in (("one", ""), ("other", "b"), ("two", "")):
         service.send([health.entry("p", name, "Unhealthy", "", 0)], instance)

@@ -127,5 +127,8 @@ def test_a_test_declares_the_gates_of_its_bugs(catalogue):
         )
     }
 
-    # That rule holds with any gates, and only this one breaks it.
-    assert undeclared == {("untimed-allocation-is-refused", "DRADeviceBindingConditions")}
+    # Those tests' rules hold with any gates, and only these break them.
+    assert undeclared == {
+        ("untimed-allocation-is-refused", "DRADeviceBindingConditions"),
+        ("capacity-of-the-wrong-device", "DRAConsumableCapacity"),
+    }

@@ -219,7 +219,6 @@ def test_pool_status_cannot_be_asked_for(ns: Namespace, drivers: Drivers, object
 
 
 @pytest.mark.versions(since="1.34")
-@pytest.mark.known_bug("allocation-keeps-gated-fields")
 @pytest.mark.statements("gate-off-drops-result-tolerations-and-time")
 @pytest.mark.parametrize(
     ("path", "value"),
@@ -228,13 +227,16 @@ def test_pool_status_cannot_be_asked_for(ns: Namespace, drivers: Drivers, object
             ("devices", "results", 0, "tolerations"),
             [{"operator": "Exists"}],
             id="tolerations",
-            marks=pytest.mark.gates(DRADeviceTaints=False),
+            marks=[pytest.mark.gates(DRADeviceTaints=False), pytest.mark.known_bug("allocation-keeps-gated-fields")],
         ),
         pytest.param(
             ("allocationTimestamp",),
             "2025-01-01T00:00:00Z",
             id="allocationTimestamp",
-            marks=pytest.mark.gates(DRADeviceBindingConditions=False),
+            marks=[
+                pytest.mark.gates(DRADeviceBindingConditions=False),
+                pytest.mark.known_bug("allocation-keeps-gated-fields", provoked=False),  # 1.34 does drop this one.
+            ],
         ),
     ],
 )

@@ -79,7 +79,13 @@ def test_only_a_known_bug_or_a_missing_version_keeps_a_test_provisional(catalogu
         for cluster in planned(lane, version, catalogue)
         for test in cluster.required
     }
-    unproven = [test.id for test in catalogue if test.provisional and test.id in runnable and not test.provoked_bugs]
+    lanes = [lane.outcomes() for record in records.load().values() for lane in record.values()]
+    shows_a_bug = {
+        test.id
+        for test in catalogue
+        if test.provoked_bugs or any(each.get(test.id) in test.known_bugs for each in lanes)
+    }
+    unproven = [test.id for test in catalogue if test.provisional and test.id in runnable - shows_a_bug]
 
     assert unproven == [], "run them, and `make record`"
     assert {lane for record in records.load().values() for lane in record} >= set(lane_names())

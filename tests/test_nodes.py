@@ -97,3 +97,12 @@ def test_of_several_panics_the_latest_is_told(tmp_path, latest):
         return subprocess.check_output(words, text=True, timeout=20)
 
     assert Nodes(Mock(run=run), ["node"]).panic("node", "kube-scheduler", 50).startswith(f"panic: in {latest}\n")
+
+
+def test_a_panic_is_told_from_the_frame_that_panicked():
+    handler = "apimachinery/pkg/util/runtime.handleCrash({0x1})\n\truntime.go:116\npanic({0x2})\n\tpanic.go:860\n"
+    log = f"panic: nil pointer\ngoroutine 1 [running]:\n{handler * 4}resourceclaim.IsForPod()\n\tresourceclaim.go:9\n"
+
+    told = Nodes(Mock(run=lambda *_, **__: log), ["node"]).panic("node", "kube-scheduler", 0)
+
+    assert told == "panic: nil pointer\ngoroutine 1 [running]:\nresourceclaim.IsForPod()\n\tresourceclaim.go:9"

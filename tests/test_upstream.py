@@ -48,8 +48,10 @@ def test_each_test_of_ours_that_is_named_exists(catalogue):
     assert {ours for ours in named if renames.current_id(ours) not in known} == set()
 
 
-def test_no_test_of_the_suite_writes_the_mark_itself():
-    assert [file.name for file in data_root().glob("e2e/**/*.py") if "mark.upstream" in file.read_text()] == []
+def test_the_suite_writes_the_mark_only_for_a_test_that_upstream_has_retired():
+    lines = [line for file in data_root().glob("e2e/**/*.py") for line in file.read_text().splitlines()]
+
+    assert [line for line in lines if "mark.upstream" in line and "retired" not in line] == []
 
 
 def test_an_entry_needs_our_tests_or_a_reason():

@@ -64,6 +64,7 @@ class Supply:
         ),
     ],
 )
+@pytest.mark.known_bug("rush-allocates-a-device-twice", provoked=False)
 def test_pods_that_are_tried_at_once_get_no_more_than_there_is(
     drivers: Drivers, scheduler: Scheduler, supply: Supply
 ) -> None:

@@ -21,6 +21,7 @@ SHARED = {"allowMultipleAllocations": True, "capacity": {"m": {"value": "2Gi", "
         ),
     ],
 )
+@pytest.mark.known_bug("rush-allocates-a-device-twice", provoked=False)
 def test_pods_that_are_woken_at_once_get_only_what_there_is(
     drivers: Drivers, scheduler: Scheduler, devices: list[DeviceSpec]
 ) -> None:
@@ -38,4 +39,5 @@ def test_pods_that_are_woken_at_once_get_only_what_there_is(
     until("four pods to be served", served, lambda found: len(found) >= 4)
     scheduler.wait_caught_up()
     taken = sorted(name for claim in claims for name in claim.device_names())
-    assert taken == sorted([device.name for device in devices] * (8 // len(devices)))
+    offered = sorted([device.name for device in devices] * (8 // len(devices)))
+    assert taken == offered, "the devices were not each given out once"

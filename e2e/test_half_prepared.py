@@ -88,6 +88,7 @@ def prepared_by_any(drivers: Drivers) -> set[str]:
         ),
     ],
 )
+@pytest.mark.known_bug("rush-allocates-a-device-twice", provoked=False)
 def test_pod_waits_for_each_part_of_its_prepare(ns: Namespace, cases: list[Case], how: str, complaint: str) -> None:
     """Whichever driver fails for whichever of a pod's claims, the pod waits. Afterwards it gets every device."""
     with all_failing(cases, PREPARE, how):
@@ -108,6 +109,7 @@ def test_pod_waits_for_each_part_of_its_prepare(ns: Namespace, cases: list[Case]
 @pytest.mark.slow
 @pytest.mark.statements("unprepare-failure-is-retried", "pod-stays-until-unprepared")
 @pytest.mark.parametrize("how", ["fail", "refuse", "omit", "misname"], ids=["call", "error", "silence", "other-uid"])
+@pytest.mark.known_bug("rush-allocates-a-device-twice", provoked=False)
 def test_pod_waits_for_each_part_of_its_unprepare(ns: Namespace, drivers: Drivers, cases: list[Case], how: str) -> None:
     """Whichever driver fails for whichever of a pod's claims, it is asked again, and the pod keeps all its claims."""
     pods = [ns.create_pod(case.name, case.claims) for case in cases]

@@ -78,6 +78,7 @@ def test_each_device_of_an_awkward_inventory_has_its_own_health(
 
 
 @pytest.mark.statements("health-change-updates-pods")
+@pytest.mark.known_bug("rush-allocates-a-device-twice", provoked=False)
 def test_one_report_reaches_every_pod_that_it_concerns(ns: Namespace, drivers: Drivers, create: Create) -> None:
     """Pods that are left alone follow a report that changes the first, the last or all of their claims' devices."""
     driver = drivers.start(6, health=True)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import pytest
 
-from dra_conformance.testing import Claim, Cluster, DeviceSpec, Drivers, FirstAvailable, Namespace, Pool
+from dra_conformance.kube.builders.objects import on_nodes
+from dra_conformance.testing import Claim, Cluster, Container, DeviceSpec, Drivers, FirstAvailable, Namespace, Pool
 from dra_conformance.testing.kube_scheduler import scheduler_configured
+from dra_conformance.testing.namespace import PARKING_MOUNT, PARKING_VOLUME
 
 pytestmark = [pytest.mark.prioritized_list, pytest.mark.gates(DRAPrioritizedList=True)]
 
@@ -58,3 +60,27 @@ def test_node_with_the_best_sum_of_alternatives_wins(ns: Namespace, drivers: Dri
         lost = [contest for pod, contest, winner in pods if pod.wait_scheduled() != winner]
 
     assert not lost, f"a pod went to the node with the later alternatives in these contests: {lost}"
+
+
+@pytest.mark.versions(since="1.35")
+@pytest.mark.disruptive
+@pytest.mark.nodes(2)
+@pytest.mark.statements("scores-of-alternatives-span-the-range")
+def test_first_alternative_outweighs_half_of_another_score(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """A node with the first of eight alternatives beats one with the last, though it has half the other's affinity."""
+    driver = drivers.offer(0)
+    winner, loser = cluster.nodes[:2]
+    for node, rank in ((winner, 1), (loser, 8)):
+        driver.pools.publish([DeviceSpec("device", {"rank": rank})], Pool(f"ranked.{node}", node))
+    ranks = [driver.request(f"a{at}", selectors=[f"{driver.attribute('rank')} == {at}"]) for at in range(1, 9)]
+    claim = ns.create_claim(FirstAvailable("main", ranks))
+    terms = on_nodes([winner, loser])["nodeSelectorTerms"]
+    liked = [{"weight": weight, "preference": term} for weight, term in zip((50, 100), terms, strict=True)]
+    affinity = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": liked}}}
+    parked = Container("main", [claim], fields=PARKING_MOUNT)
+
+    with scheduler_configured(ns, cluster, {}, scoring=["DynamicResources", "NodeAffinity"]):
+        control = ns.create_pod("control", fields=affinity).wait_scheduled()
+        chosen = ns.create_pod("user", [claim], [parked], fields=affinity | PARKING_VOLUME).wait_scheduled()
+
+    assert (control, chosen) == (loser, winner)

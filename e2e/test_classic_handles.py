@@ -32,6 +32,21 @@ def test_each_handle_goes_to_the_plugin_that_it_names(
     assert pod.devices() == {driver.device(), other_driver.device()}
 
 
+@pytest.mark.statements("classic-handle-data-is-passed-on")
+def test_plugin_is_given_the_data_of_its_handle(
+    ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster
+) -> None:
+    """The call to each plugin has the data of the handle that names it, as it was written."""
+    claim = ns.create_claim(driver.device_class)
+    allocate(cluster, claim, driver, [handle_for(driver), handle_for(other_driver)])
+
+    ns.run_pod("user", [claim], only_on=driver.node)
+
+    for each in (driver, other_driver):
+        given = [named.get("handle") for call in each.calls() if call.method == PREPARE for named in call.claims]
+        assert given == [handle_for(each)["data"]]
+
+
 @pytest.mark.statements("classic-allocation-without-handles-goes-to-its-driver")
 def test_allocation_without_handles_is_prepared_by_its_driver(
     ns: Namespace, driver: Driver, other_driver: Driver, cluster: Cluster

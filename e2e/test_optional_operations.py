@@ -38,6 +38,23 @@ def test_pod_needs_no_driver_for_a_device_that_skips_both_calls(
     claim.wait_deallocated()
 
 
+@pytest.mark.disruptive
+@pytest.mark.statements("kubelet-checkpoints-skipped-operations")
+def test_kubelet_that_restarts_still_skips_unprepare(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, publish: Callable[..., None]
+) -> None:
+    """After a restart of the kubelet, a pod whose device skips both calls still goes with no driver on its node."""
+    driver = drivers.offer(0)
+    publish(driver, "*")
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    cluster.restart_kubelet(driver.node)
+
+    pod.delete()
+    claim.wait_deallocated()
+
+
 @pytest.mark.statements("kubelet-calls-if-one-device-does-not-skip")
 def test_call_is_made_if_any_device_of_the_claim_needs_it(
     ns: Namespace, drivers: Drivers, publish: Callable[..., None]

@@ -443,3 +443,14 @@ def test_answers_are_the_same_after_a_kubelet_restart(
 
     pod.delete()
     assert driver.prepared() == set()
+
+
+@pytest.mark.versions(until="1.30", of="kubelet")
+@pytest.mark.statements("podresources-gives-class-name")
+def test_listed_claim_has_the_name_of_its_class(ns: Namespace, driver: Driver, podresources: PodResources) -> None:
+    """A claim is listed with its class."""
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+
+    listed = podresources.listed(pod).containers["main"].dynamic
+
+    assert [each.class_name for each in listed] == [driver.device_class.name]

@@ -38,8 +38,7 @@ def page(tests: Sequence[Declaration]) -> str:
 
 def _row(name: str, statement: ledger.Statement, tests: Sequence[Declaration]) -> list[str]:
     sources = ", ".join(f"[{title}]({url})" for title, url in statement.links())
-    excuse = f"No cluster can show it. {escaped(statement.not_shown)}" if statement.not_shown else "**None**"
-    evidence = _links(tests) or excuse
+    evidence = _links(tests) or f"No cluster can show it. {escaped(statement.not_shown)}"
     return [f"`{name}`", escaped(statement.text), statement.level, str(statement.minors), sources, evidence]
 
 

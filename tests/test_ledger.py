@@ -11,7 +11,7 @@ STATEMENT = 'title = "T"\n[statements.one]\ntext = "It is so."\nsources = ["{}"]
 
 def test_each_statement_has_a_test_or_else_a_reason(catalogue):
     tested = {name for test in catalogue for name in test.statements}
-    excused = {name for name, statement in ledger.statements().items() if statement.not_shown or statement.untested}
+    excused = {name for name, statement in ledger.statements().items() if statement.not_shown}
 
     assert set(ledger.statements()) - tested - excused == set(), "write a test, or say why no cluster can show it"
     assert tested & excused == set()

@@ -106,3 +106,25 @@ def test_a_panic_is_told_from_the_frame_that_panicked():
     told = Nodes(Mock(run=lambda *_, **__: log), ["node"]).panic("node", "kube-scheduler", 0)
 
     assert told == "panic: nil pointer\ngoroutine 1 [running]:\nresourceclaim.IsForPod()\n\tresourceclaim.go:9"
+
+
+@pytest.mark.parametrize(
+    ("last_words", "is_its_own_fault"),
+    [
+        ("panic: nil pointer\ngoroutine 1 [running]:", True),
+        ('E1 c.go:683] "Error initializing a controller" err="no index" controller="resourceclaim-controller"', True),
+        ('E1 run.go:72] "command failed" err="initializing plugin \\"DynamicResources\\": bad arguments"', True),
+        ('E1 c.go:683] "Error initializing a controller" err="no space" controller="attachdetach-controller"', False),
+        ('E1 run.go:72] "command failed" err="too many open files"', False),
+        ("Error: unrecognized feature gate: DRANew", False),
+        ("fatal error: runtime: out of memory", False),
+    ],
+)
+def test_only_its_own_code_is_blamed_when_a_component_does_not_start(last_words, is_its_own_fault):
+    def run(*command, **_):
+        is_left_out = "grep -E -A" in " ".join(command) and not last_words.startswith(("panic", "fatal"))
+        return last_words if "kube-scheduler" in command and not is_left_out else ""
+
+    found = Nodes(Mock(run=run), ["node"]).failures_to_start(since=0)
+
+    assert found == [f"kube-scheduler on node crashes as it starts\n{last_words}"] * is_its_own_fault

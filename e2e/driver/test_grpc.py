@@ -4,6 +4,7 @@ import pytest
 
 from dra_conformance.driver.testing import MISSING, DriverUnderTest, PluginClient, assert_none, is_well_formed, sources
 from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec, Drivers
+from dra_conformance.testing.by_hand import FINALIZER
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
 
@@ -244,3 +245,17 @@ def test_failed_prepare_leaves_nothing(vendor: DriverUnderTest, plugin: PluginCl
     plugin.delete(half_good)
     good = plugin.forged_claim(allocated, [device], "good")
     plugin.prepare(good).assert_succeeded(good)
+
+
+@contract(sources.FINALIZER, "Leave that finalizer to Kubernetes. If you need one, give it a name of your own.")
+@pytest.mark.statements("driver-uses-its-own-finalizer")
+def test_kubernetes_finalizer_is_left_alone(plugin: PluginClient) -> None:
+    """A claim that the scheduler allocated keeps Kubernetes' finalizer through prepare and unprepare."""
+    claim = plugin.claim()
+
+    for call in (plugin.prepare, plugin.unprepare):
+        answer = call(claim)
+
+        answer.assert_succeeded(claim)
+        finalizers = claim.get()["metadata"].get("finalizers", [])
+        assert FINALIZER in finalizers, f"after {answer.method}, the claim lacks {FINALIZER}"

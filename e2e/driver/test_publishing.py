@@ -63,6 +63,23 @@ def test_device_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> None:
     assert_none([name for name, count in names.items() if count > 1], "these pools have a device's name twice")
 
 
+@pytest.mark.versions(since="1.35")
+@pytest.mark.gates(DRAPartitionableDevices=True)
+@contract(sources.PARTITIONS, "Publish each counter set in one slice of its pool only.")
+@pytest.mark.statements("driver-names-each-counter-set-once")
+def test_counter_set_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> None:
+    """No two counter sets of a pool have the same name."""
+    names = Counter(
+        (pool, counter_set["name"])
+        for pool, slices in vendor.pools().items()
+        for each in slices
+        for counter_set in each["spec"].get("sharedCounters", [])
+    )
+
+    vendor.needs(names, "no slice has counters")
+    assert_none([name for name, count in names.items() if count > 1], "these pools have a counter set's name twice")
+
+
 @pytest.mark.hazardous
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
 @pytest.mark.statements("driver-restores-its-slices")

@@ -115,3 +115,21 @@ def test_device_is_not_prepared_for_two_claims(vendor: DriverUnderTest, plugin: 
 
     plugin.unprepare(first).assert_succeeded(first)
     plugin.prepare(second).assert_succeeded(second)
+
+
+@pytest.mark.recommended
+@contract(sources.SHUTDOWN, "When a device is held by a claim that no longer exists, unprepare that claim yourself.")
+@pytest.mark.statements("driver-copes-without-unprepare")
+def test_device_of_a_claim_that_was_never_unprepared_can_be_had_again(
+    vendor: DriverUnderTest, plugin: PluginClient
+) -> None:
+    """A claim goes with no call, as when its node is down. The driver's next instance gives its device to another."""
+    first = plugin.claim()
+    plugin.prepare(first).assert_succeeded(first)
+    like, devices = first.get(), first.device_names()
+
+    plugin.delete(first)
+    second = plugin.forged_claim(like, devices)
+    vendor.kill()
+
+    plugin.prepare_patiently(second).assert_succeeded(second)

@@ -71,6 +71,14 @@ CAUGHT_BY = [
     ("overwrites-status", "status_of_another_drivers_device_is_kept", "removed the other driver's entry"),
     ("admin-resets-device", "admin_access_leaves_the_user_alone", "the device does not work in pod user"),
     ("fixed-request-name", "extended_resource_gives_a_device", "the device does not work in pod user"),
+    ("duplicate-counter-sets", "counter_set_names_are_unique_in_their_pool", "'whole')"),
+    ("drops-finalizer", "kubernetes_finalizer_is_left_alone", "after NodeUnprepareResources, the claim lacks"),
+    ("waits-for-unprepare", "device_of_a_claim_that_was_never_unprepared_can_be_had_again", "in use by another claim"),
+    ("writable-metadata", "metadata_is_at_the_standard_path[resourceclaims]", "not mounted read-only"),
+    ("metadata-by-claim-name", "metadata_is_at_the_standard_path[resourceclaimtemplates]", "resourceclaims/user-"),
+    ("oldest-metadata-first", "metadata_describes_the_allocation_in_each_version", "newest version must come first"),
+    ("empty-metadata", "metadata_lasts_as_long_as_the_pod", "these were empty"),
+    ("leaks-metadata", "metadata_lasts_as_long_as_the_pod", "expected: no metadata file on the node"),
     (
         "unprepare-reads-claim",
         "unprepare_of_a_deleted_claim_succeeds",
@@ -79,6 +87,7 @@ CAUGHT_BY = [
     ("unprepare-fails", "device_is_released_with_its_pod", "expected: pod user is gone"),
 ]
 WITH_A_RESOURCE = {"spec: {selectors": "spec: {extendedResourceName: dra.test/device, selectors"}
+MAY_EDIT_CLAIMS = {"verbs: [get, list]": "verbs: [get, list, update]"}
 DEFINITION = """
 apiVersion: dra.test/v1
 kind: Setting
@@ -236,9 +245,11 @@ def test_defect_is_caught(run, catalogue, tmp_path, defect, check, evidence):
     (test,) = (test for test in catalogue if test.id.endswith(f"::test_{check}") and test.area == "driver")
     previous = [previous_image(tmp_path / "image")] if "upgrade" in check else []
 
-    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE)
+    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE | MAY_EDIT_CLAIMS)
 
     result = results(report)[check]
+    if (result.state, result.outcome) == ("not-run", "not-applicable"):
+        pytest.skip(result.message)
     assert (result.outcome, ending.returncode) == (("warning", 0) if "recommended" in test.labels else ("failed", 1))
     assert evidence in result.message
     assert "== set()" not in result.message

@@ -8,6 +8,7 @@ import errno
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from dra_test_driver import Json
@@ -23,8 +24,11 @@ class Devices:
         """Other replies give a device `two-cdi-ids` or `no-cdi-id`, name `no-request` or `every-request` for it, or
         have `no-device` at all."""
 
-    def prepare(self, claim: Json, grants: list[Grant]) -> list[Json]:
-        """Returns the devices as the kubelet wants them. Doing it again changes nothing."""
+    def prepare(self, claim: Json, grants: list[Grant], mounts: Sequence[Json] = ()) -> list[Json]:
+        """Returns the devices as the kubelet wants them. Doing it again changes nothing.
+
+        `mounts` has one more CDI mount for each grant, or none at all.
+        """
         uid = claim["uid"]
         kind = f"cdi.{self._driver}/device"  # A CDI vendor must begin with a letter.
         (self._folder / uid).mkdir(parents=True, exist_ok=True)
@@ -42,7 +46,10 @@ class Devices:
             variable = "DRA_DEVICE_" + "".join(c if c.isalnum() else "_" for c in f"{self._driver}_{name}")
             edits = {
                 "env": [f"{variable}={path} {json.dumps(facts)}"],
-                "mounts": [{"hostPath": str(pipe), "containerPath": path, "options": ["bind", "rw"]}],
+                "mounts": [
+                    {"hostPath": str(pipe), "containerPath": path, "options": ["bind", "rw"]},
+                    *mounts[index : index + 1],
+                ],
             }
             specs.append({"name": name, "containerEdits": edits})
             cdi_ids = [] if self.reply == "no-cdi-id" else [cdi_id]

@@ -65,6 +65,10 @@ class Inspector:
                     specs[str(on_node / file.name)] = file.read_text(errors="replace")
         return specs
 
+    def existing(self, paths: list[str]) -> list[str]:
+        """Return those of these paths that exist on the node."""
+        return [path for path in paths if (_NODE_ROOT / path.lstrip("/")).exists()]
+
     def control_groups(self, driver: str) -> str:
         """Return the cgroups of the processes that serve the driver. They hold the UIDs of their pods."""
         processes = [_listener(_here(each["endpoint"])) for each in self.introductions(driver)]

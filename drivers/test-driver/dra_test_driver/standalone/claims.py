@@ -19,6 +19,18 @@ class Claims:
     def read(self, namespace: str, name: str) -> Json:
         return self._kube.request("GET", f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}")
 
+    def exists(self, claim: Json) -> bool:
+        try:
+            return bool(self.read(claim["namespace"], claim["name"])["metadata"]["uid"] == claim["uid"])
+        except RequestError as error:
+            return error.status != 404
+
+    def drop_finalizers(self, claim: Json) -> None:
+        stored = self.read(claim["namespace"], claim["name"])
+        stored["metadata"]["finalizers"] = []
+        path = f"/apis/{self._api}/namespaces/{claim['namespace']}/resourceclaims/{claim['name']}"
+        self._kube.request("PUT", path, stored)
+
     def report(self, claim: Json) -> None:
         """Report that the claim's devices are attached. If it has changed since it was read, write nothing."""
         status = claim["status"]

@@ -55,4 +55,12 @@ DEFECTS = {
     "overwrites-status": "replaces every entry in the status of a claim with its own",
     "admin-resets-device": "tears a device down when a claim with admin access is unprepared",
     "fixed-request-name": "replies with the request name that its examples use",
+    "duplicate-counter-sets": "publishes a counter set of one name in two slices of a pool",
+    "drops-finalizer": "takes Kubernetes' finalizer off a claim that it unprepares",
+    "waits-for-unprepare": "keeps a device for a claim that no longer exists",
+    "writable-metadata": "lets a container write to its metadata file",
+    "metadata-by-claim-name": "files the metadata of a generated claim under the claim's name",
+    "oldest-metadata-first": "begins a metadata file with the oldest API version",
+    "empty-metadata": "leaves a metadata file empty",
+    "leaks-metadata": "leaves metadata files behind",
 }

@@ -56,6 +56,7 @@ def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str |
         counters = {"sharedCounters": [{"name": "whole", "counters": {"cores": {"value": "8"}}}]}
         with_devices = node["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.34.")  # Later they must be apart.
         contents = [each | counters for each in contents] if with_devices else [*contents, counters]
+        contents += [counters] if defect == "duplicate-counter-sets" else []
     pool = {"name": name, "generation": 1, "resourceSliceCount": len(contents) + (defect == "incomplete-pool")}
     pool |= {"name": uid} if defect == "misnamed-pool" else {}
     specs = [{"driver": driver, "nodeName": name, "pool": pool} | each for each in contents]

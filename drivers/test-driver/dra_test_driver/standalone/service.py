@@ -19,6 +19,7 @@ from dra_test_driver.devices import Devices
 from dra_test_driver.kube import RequestError
 from dra_test_driver.standalone.checkpoint import Checkpoint
 from dra_test_driver.standalone.claims import Claims
+from dra_test_driver.standalone.metadata import Metadata
 
 _SETTLING_SECONDS = 0.1
 """A device takes this long to set up, as hardware would."""
@@ -50,6 +51,7 @@ class DriverService:
         self._boot = boot
         self._folder = folder
         self._devices = Devices(name, folder, cdi)
+        self._metadata = Metadata(name, folder, defect)
         self._checkpoint = Checkpoint(None if defect == "forgets" else folder / "checkpoint.json")
         self._lock: AbstractContextManager[object] = nullcontext() if defect == "racy" else threading.Lock()
         self._unprepared: dict[str, list[str]] = {}
@@ -95,13 +97,16 @@ class DriverService:
             return dict(earlier["reply"])
         if defect == "leaves-debris":
             self._devices.prepare(claim, granted)
+        self._take_back_abandoned(granted)
         self._check_free(uid, granted)
         # The intent is recorded first, so that unprepare finds whatever a crash leaves half made.
         entry: Json = {"devices": [grant.device for grant in granted if self._is_exclusive(grant)], "boot": self._boot}
         entry["watched"] = [grant.device for grant in granted if grant.admin_access]
+        entry["claim"] = claim
         self._checkpoint.put(uid, entry)
         time.sleep(_SETTLING_SECONDS)
-        reply = {"devices": [self._misreport(device) for device in self._devices.prepare(claim, granted)]}
+        devices = self._devices.prepare(claim, granted, self._metadata.write(stored, granted))
+        reply = {"devices": [self._misreport(device) for device in devices]}
         self._miswrite(uid)
         self._checkpoint.put(uid, entry | {"reply": reply})
         logging.info("prepared claim %s/%s", claim["namespace"], claim["name"])
@@ -126,6 +131,13 @@ class DriverService:
 
     def _is_exclusive(self, grant: Grant) -> bool:
         return not grant.admin_access and (not grant.share_id or self._defect == "one-share-only")
+
+    def _take_back_abandoned(self, granted: list[Grant]) -> None:
+        """A claim that goes while its node is down is never unprepared."""
+        wanted = {grant.device for grant in granted} if self._defect != "waits-for-unprepare" else set()
+        for entry in self._checkpoint.claims.values():
+            if wanted & set(entry["devices"]) and not self._claims.exists(entry["claim"]):
+                self._unprepare(entry["claim"])
 
     def _check_free(self, uid: str, granted: list[Grant]) -> None:
         taken = [name for other, entry in self._checkpoint.claims.items() if other != uid for name in entry["devices"]]
@@ -157,6 +169,9 @@ class DriverService:
                     self._devices.unprepare(other)
             if defect != "leaks-cdi":
                 self._devices.unprepare(uid)
+            if defect == "drops-finalizer":
+                self._claims.drop_finalizers(claim)
+            self._metadata.remove(uid)
             self._checkpoint.put(uid, None)
             if defect:
                 self._unprepared[uid] = entry["devices"]

@@ -126,7 +126,8 @@ def binding_conditions_work(drivers: Drivers, scheduler: Scheduler) -> None:
     conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
     claim = scheduler.submit(drivers.offer([DeviceSpec("fabric", fields=conditions)]).device_class)
     claim.wait_allocated()
-    assert claim.results()[0].items() >= conditions.items()
+    assert {key: claim.results()[0].get(key) for key in conditions} == conditions
+    scheduler.pod_of(claim).delete()
 
 
 def taints_work(drivers: Drivers, scheduler: Scheduler) -> None:

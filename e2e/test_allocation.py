@@ -403,6 +403,21 @@ def test_configuration_for_several_requests_is_recorded_once(drivers: Drivers, s
     assert scopes == [["a", "b"]], f"one entry of the configuration was recorded as {scopes}"
 
 
+@pytest.mark.versions(since="1.35", of="control plane")
+@pytest.mark.statements("allocation-records-all-configuration", "class-configuration-is-for-its-requests")
+def test_requests_may_share_a_class_with_the_most_configuration(drivers: Drivers, scheduler: Scheduler) -> None:
+    """Three requests for a class with 32 entries are met, and each has them all, though an allocation holds only 64."""
+    driver = drivers.offer(3)
+    configured = driver.create_class("configured", [driver.config({"n": number}) for number in range(32)])
+
+    claim = scheduler.allocates(*(Request(name, configured) for name in "abc"))
+
+    entries = allocated_config(claim.status())
+    for name in "abc":
+        applied = [each.parameters["n"] for each in entries if not each.requests or name in each.requests]
+        assert applied == list(range(32))
+
+
 @structured
 @pytest.mark.hazardous
 @pytest.mark.known_bug("huge-version-stops-selectors")

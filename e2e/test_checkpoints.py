@@ -1,8 +1,11 @@
 """What a kubelet still knows after a restart, and how it catches up with what happened in the meantime."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from dra_conformance.testing import (
+    PREPARE,
     Cluster,
     Deadline,
     Driver,
@@ -12,6 +15,7 @@ from dra_conformance.testing import (
     PodResources,
     until,
 )
+from dra_conformance.testing.kubelet_state import CLAIMS, HEALTH, unusable
 
 pytestmark = [pytest.mark.restarts, pytest.mark.disruptive, pytest.mark.versions(since="1.31")]
 
@@ -128,3 +132,57 @@ def test_health_follows_the_kubelets_gates(ns: Namespace, drivers: Drivers, clus
         wait_shown("Healthy")
 
     wait_shown("Healthy", "third")
+
+
+@pytest.mark.versions(since="1.34", of="kubelet")
+@pytest.mark.statements("kubelet-checkpoints-prepared-claims", "kubelet-unprepares-each-prepared-claim")
+@pytest.mark.parametrize("moment", ["before-prepare", "during-prepare"])
+def test_pod_waits_while_its_claim_cannot_be_recorded(ns: Namespace, driver: Driver, moment: str) -> None:
+    """A pod does not start while the kubelet cannot write its checkpoint. It does once the kubelet can again."""
+    claim = ns.create_claim(driver.device_class)
+
+    with ExitStack() as bad_disk:
+        with driver.holding(PREPARE, claim):
+            if moment == "before-prepare":
+                bad_disk.enter_context(unusable(ns, driver.node, CLAIMS))
+            pod = ns.create_pod("user", [claim])
+            if moment == "during-prepare":
+                driver.wait_call(PREPARE, claim)
+                bad_disk.enter_context(unusable(ns, driver.node, CLAIMS))
+        pod.wait_event("FailedPrepareDynamicResources", "checkpoint")
+
+        assert pod.started_containers() == []
+
+    pod.wait_running(hurry=True)
+    assert pod.devices() == claim.devices()
+
+
+@pytest.mark.versions(since="1.34", of="kubelet")
+@pytest.mark.statements("kubelet-unprepares-each-prepared-claim")
+def test_claim_is_unprepared_though_that_cannot_be_recorded(ns: Namespace, driver: Driver) -> None:
+    """A kubelet that cannot write its checkpoint still unprepares, and the pod goes once it can again."""
+    claim = ns.create_claim(driver.device_class)
+    pod = ns.run_pod("user", [claim])
+
+    with unusable(ns, driver.node, CLAIMS):
+        pod.delete(wait=False)
+        driver.wait_unprepared(claim)
+
+    pod.wait_gone(deadline=Deadline.KUBELET_RETRY)
+
+
+@pytest.mark.versions(since="1.36")
+@pytest.mark.gates(ResourceHealthStatus=True)
+@pytest.mark.statements("health-appears-in-container-status", "health-is-unknown-after-driver-leaves")
+def test_health_is_shown_though_it_cannot_be_recorded(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """A kubelet that can neither read nor write its record of health starts, and shows what the driver reports."""
+    driver = drivers.start(1, health=True)
+    pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+
+    with unusable(ns, driver.node, HEALTH):
+        cluster.crash_kubelet(driver.node)
+        driver.report_health(driver.device(), "Unhealthy")
+        pod.wait_health("Unhealthy")
+
+        with driver.not_serving():
+            pod.wait_health("Unknown", hurry=True)

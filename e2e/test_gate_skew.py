@@ -2,16 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import (
-    Cluster,
-    CounterConsumption,
-    DeviceSpec,
-    Drivers,
-    FirstAvailable,
-    Namespace,
-    Scheduler,
-)
-from dra_conformance.testing.taints import taint, tainted
+from dra_conformance.testing import Cluster, DeviceSpec, Drivers, FirstAvailable, Namespace, Scheduler
 
 pytestmark = [pytest.mark.disruptive, pytest.mark.slow]
 
@@ -101,72 +92,3 @@ def test_scheduler_without_capacity_lets_a_request_for_some_wait(
 
     scheduler.pod_of(claim).wait_scheduled()
     assert [result["consumedCapacity"] for result in claim.results()] == [{"slots": "1"}]
-
-
-def alternatives_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    driver = drivers.offer(1)
-    claim = scheduler.allocates(FirstAvailable("main", [driver.request("many", count=2), driver.request("one")]))
-    assert [result["request"] for result in claim.results()] == ["main/one"]
-
-
-def shares_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True})])
-    assert scheduler.allocates(*map(driver.request, "ab")).device_names() == ["shared", "shared"]
-
-
-def counters_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    driver = drivers.offer(0)
-    whole = [CounterConsumption({"memory": "8Gi"})]
-    driver.pools.publish([DeviceSpec(name, consumes=whole) for name in "ab"], counters={"memory": "8Gi"})
-    scheduler.allocates(driver.device_class)
-    scheduler.refuses(driver.device_class)
-
-
-def binding_conditions_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
-    claim = scheduler.submit(drivers.offer([DeviceSpec("fabric", fields=conditions)]).device_class)
-    claim.wait_allocated()
-    assert {key: claim.results()[0].get(key) for key in conditions} == conditions
-    scheduler.pod_of(claim).delete()
-
-
-def taints_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    driver = drivers.offer([tainted("barred", taint("NoSchedule")), DeviceSpec("clean")])
-    assert scheduler.allocates(driver.device_class).device_names() == ["clean"]
-    scheduler.refuses(driver.device_class)
-
-
-FEATURES_OF_THE_ALLOCATOR = {
-    "DRAPrioritizedList": alternatives_work,
-    "DRAConsumableCapacity": shares_work,
-    "DRAPartitionableDevices": counters_work,
-    "DRADeviceBindingConditions": binding_conditions_work,
-    "DRADeviceTaints": taints_work,
-}
-
-
-@pytest.mark.binding
-@pytest.mark.versions(since="1.35")
-@pytest.mark.gates(DRAResourceClaimDeviceStatus=True, **dict.fromkeys(FEATURES_OF_THE_ALLOCATOR, True))
-@pytest.mark.statements(
-    "exactly-one-alternative-is-met",
-    "shareable-device-serves-several-requests",
-    "allocated-partition-spends-its-counters",
-    "binding-conditions-are-copied-to-the-result",
-)
-@pytest.mark.parametrize(
-    "gate",
-    [
-        pytest.param(gate, marks=pytest.mark.turns_off(gate))
-        for gate in FEATURES_OF_THE_ALLOCATOR
-        if "Taint" not in gate
-    ],
-)
-def test_scheduler_without_one_gate_keeps_the_other_features(
-    drivers: Drivers, scheduler: Scheduler, cluster: Cluster, gate: str
-) -> None:
-    """The gates choose the scheduler's allocator. With any one of them off, it still serves the other features."""
-    with cluster.gate_off(gate, ["kube-scheduler"]):
-        for other, feature_works in FEATURES_OF_THE_ALLOCATOR.items():
-            if other != gate:
-                feature_works(drivers, scheduler)

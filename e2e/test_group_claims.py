@@ -212,3 +212,20 @@ def test_template_with_alternatives_yields_claims_only_while_their_gate_is_on(
 
     for owner in waiting:
         assert owner.claim(choice).owners() == {owner.uid}
+
+
+@pytest.mark.statements("group-claim-is-reserved-for-the-group", "group-claim-waits-for-the-first-pod")
+def test_member_is_not_held_up_by_claims_of_its_group_that_it_does_not_use(ns: Namespace, drivers: Drivers) -> None:
+    """A member waits for its device and then gets it, though other entries of its group have no claim."""
+    driver = drivers.offer(0)
+    absent, claim = (ns.create_claim(driver.device_class, name=name) for name in ("absent", "used"))
+    absent.delete()
+    group = ns.create_group([absent, Template("never-created"), claim])
+    member = ns.create_parked_pod("member", [claim], group=group)
+    until("the scheduler to have tried the member", lambda: member.condition("PodScheduled"))
+    assert not claim.is_allocated()
+
+    driver.pools.publish(["late"])
+
+    member.wait_scheduled()
+    assert claim.reserved_for() == {group.uid}

@@ -162,6 +162,20 @@ def test_health_is_watched_again_after_a_dropped_connection(driver: Driver, run_
     run_healthy(driver, "after")
 
 
+@pytest.mark.versions(since="1.36")
+@pytest.mark.statements("health-change-updates-pods")
+def test_health_is_watched_again_after_the_driver_ends_its_stream(
+    driver: Driver, run_healthy: Callable[..., Pod]
+) -> None:
+    """A report that comes after the driver has ended its stream in good order still reaches the pod."""
+    pod = run_healthy(driver)
+
+    driver.end_health_streams()
+    driver.report_health(*pod.devices(), "Unhealthy")
+
+    pod.wait_health("Unhealthy")
+
+
 @since_1_35
 @pytest.mark.gates(DRAConsumableCapacity=True)
 @pytest.mark.statements("health-appears-in-container-status")

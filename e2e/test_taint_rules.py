@@ -21,6 +21,7 @@ from dra_conformance.testing import (
     Request,
     Scheduler,
     Wording,
+    comes_true,
     throughout,
     until,
 )
@@ -274,6 +275,30 @@ def test_status_is_written_after_it_was_refused(ns: Namespace, drivers: Drivers,
         assert refused.report() is None
 
     until("the status of the rule", refused.report, equals=("False", []))
+
+
+@asks_the_scheduler
+@pytest.mark.disruptive
+@pytest.mark.statements("taint-rule-acts-like-a-slice-taint")
+def test_new_rule_counts_before_it_has_a_status(
+    drivers: Drivers, scheduler: Scheduler, cluster: Cluster, taints: Taints
+) -> None:
+    """The scheduler keeps to a new rule though nothing else changes, not even the rule's status."""
+    driver = drivers.offer(64)
+    free = driver.devices()
+    scheduler.wait_caught_up()
+
+    def is_refused() -> bool:
+        assert free, "every device was allocated in spite of the rule"
+        claim = scheduler.submit(driver.device_class)
+        if not (refusal := scheduler.wait_answer(scheduler.pod_of(claim))):
+            free.difference_update(claim.devices())
+        return bool(refusal)
+
+    with cluster.stopped("kube-controller-manager"):
+        taints.create_rule({"driver": driver.name}, taint("NoSchedule"))
+
+        assert comes_true(is_refused), "devices were allocated again and again in spite of the rule"
 
 
 @asks_the_scheduler

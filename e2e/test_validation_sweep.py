@@ -201,6 +201,15 @@ def test_rule_that_was_lax_holds_in_every_place(
     assert not accepted, "\n".join([f"{what} was accepted:", *accepted])
 
 
+@pytest.mark.versions(until="1.36", of="control plane")
+@pytest.mark.statements("invalid-values-stay-invalid")
+def test_what_its_minor_has_refused_stays_invalid(validator: Validator) -> None:
+    """A build refuses what releases of its minor refuse, such as a negative generation, if no document allows it."""
+    every_way = routes(validator, SLICES, with_status="ResourceClaim Pod")
+
+    assert_none(validator.breaches(every_way, [rule for rule in UNSTATED if not rule.disputed]))
+
+
 @pytest.mark.recommended
 def test_rules_that_no_document_states_still_hold(validator: Validator) -> None:
     """What the API server has always refused stays invalid, such as a binding condition that stands twice."""

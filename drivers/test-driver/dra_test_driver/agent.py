@@ -113,6 +113,9 @@ class Agent:
     def send_health(self, driver: str, reports: list[tuple[str, str, str, str, int]], instance: str) -> None:
         self._plugins[driver].health.send([entry(*report) for report in reports], instance)
 
+    def end_health_streams(self, driver: str) -> None:
+        self._plugins[driver].health.end_streams()
+
     def add_device_plugin(self, name: str, resource: str, ids: list[str]) -> None:
         self._check(name)
         if name not in self._device_plugins:

@@ -25,6 +25,7 @@ class Health:
         self._changed = threading.Condition()
         self._entries: dict[tuple[str, str], Json] = {}
         self._repeats = True
+        self._endings = 0
         self._unsent: dict[str, list[list[Json]]] = {}
         """These reports wait for a stream, by the instance of the driver that is to send them."""
 
@@ -41,13 +42,20 @@ class Health:
             self._unsent.setdefault(instance, []).append(entries)
             self._changed.notify_all()
 
+    def end_streams(self) -> None:
+        """Let each open stream end with no error."""
+        with self._changed:
+            self._endings += 1
+            self._changed.notify_all()
+
     def watch(self, _: Json, context: grpc.ServicerContext, instance: str = "") -> Iterator[Json]:
-        while context.is_active():
+        endings = self._endings
+        while context.is_active() and endings == self._endings:
             with self._changed:
                 known = self._entries
                 reports = self._unsent.pop(instance, []) + ([list(known.values())] if self._repeats else [])
             for report in reports:
                 yield {"entries": [each | {"time": int(time.time())} for each in report]}
             with self._changed:
-                if self._entries is known and instance not in self._unsent:
+                if self._entries is known and instance not in self._unsent and endings == self._endings:
                     self._changed.wait(_SECONDS_BETWEEN_REPEATS)

@@ -169,9 +169,10 @@ def test_health_is_watched_again_after_the_driver_ends_its_stream(
 ) -> None:
     """A report that comes after the driver has ended its stream in good order still reaches the pod."""
     pod = run_healthy(driver)
+    (device,) = pod.devices()
 
     driver.end_health_streams()
-    driver.report_health(*pod.devices(), "Unhealthy")
+    driver.report_health(device, "Unhealthy")
 
     pod.wait_health("Unhealthy")
 

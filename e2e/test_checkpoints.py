@@ -13,6 +13,7 @@ from dra_conformance.testing import (
     HealthReport,
     Namespace,
     PodResources,
+    Wording,
     until,
 )
 from dra_conformance.testing.kubelet_state import CLAIMS, HEALTH, unusable
@@ -137,7 +138,9 @@ def test_health_follows_the_kubelets_gates(ns: Namespace, drivers: Drivers, clus
 @pytest.mark.versions(since="1.34", of="kubelet")
 @pytest.mark.statements("kubelet-checkpoints-prepared-claims", "kubelet-unprepares-each-prepared-claim")
 @pytest.mark.parametrize("moment", ["before-prepare", "during-prepare"])
-def test_pod_waits_while_its_claim_cannot_be_recorded(ns: Namespace, driver: Driver, moment: str) -> None:
+def test_pod_waits_while_its_claim_cannot_be_recorded(
+    ns: Namespace, driver: Driver, words: Wording, moment: str
+) -> None:
     """A pod does not start while the kubelet cannot write its checkpoint. It does once the kubelet can again."""
     claim = ns.create_claim(driver.device_class)
 
@@ -149,7 +152,7 @@ def test_pod_waits_while_its_claim_cannot_be_recorded(ns: Namespace, driver: Dri
             if moment == "during-prepare":
                 driver.wait_call(PREPARE, claim)
                 bad_disk.enter_context(unusable(ns, driver.node, CLAIMS))
-        pod.wait_event("FailedPrepareDynamicResources", "checkpoint")
+        pod.wait_event("FailedPrepareDynamicResources", words.checkpoint_not_written)
 
         assert pod.started_containers() == []
 
@@ -178,6 +181,8 @@ def test_health_is_shown_though_it_cannot_be_recorded(ns: Namespace, drivers: Dr
     """A kubelet that can neither read nor write its record of health starts, and shows what the driver reports."""
     driver = drivers.start(1, health=True)
     pod = ns.run_pod("user", [ns.create_claim(driver.device_class)])
+    driver.report_health(driver.device(), "Healthy")
+    pod.wait_health("Healthy")
 
     with unusable(ns, driver.node, HEALTH):
         cluster.crash_kubelet(driver.node)

@@ -120,6 +120,7 @@ def test_a_panic_is_told_from_the_frame_that_panicked():
         ('E1 "command failed" err="failed to run Kubelet: create ResourceClaim cache: no space left"', False),
         ('E1 run.go:72] "command failed" err="too many open files"', False),
         ("Error: unrecognized feature gate: DRANew", False),
+        ("panic: open /etc/kubernetes/pki: too many open files", False),
         ("fatal error: runtime: out of memory", False),
     ],
 )

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dra_conformance.driver.testing import DriverUnderTest, MetadataFiles, assert_none, sources
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, MetadataFiles, assert_none, sources
 from dra_conformance.testing import Container, Namespace, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
@@ -39,10 +39,10 @@ def test_metadata_is_at_the_standard_path(
 @contract(sources.METADATA, "Write the same DeviceMetadata once for each API version, the newest first.")
 @pytest.mark.statements("driver-metadata-is-versioned-json")
 def test_metadata_describes_the_allocation_in_each_version(
-    vendor: DriverUnderTest, ns: Namespace, device_metadata: MetadataFiles
+    workload: DriverWorkload, device_metadata: MetadataFiles
 ) -> None:
     """Each object in a file is a DeviceMetadata of an older version than the last, and names the allocated device."""
-    claim = ns.create_claim(vendor.request(), config=vendor.parameters())
+    claim = workload.claim()
     pod = device_metadata.run([claim])
 
     for file in device_metadata.read(pod).values():
@@ -62,10 +62,10 @@ def test_metadata_describes_the_allocation_in_each_version(
 @contract(sources.METADATA, "Write the file before the pod's containers start, and remove it in unprepare.")
 @pytest.mark.statements("driver-metadata-lasts-as-long-as-the-pod")
 def test_metadata_lasts_as_long_as_the_pod(
-    vendor: DriverUnderTest, ns: Namespace, device_metadata: MetadataFiles
+    vendor: DriverUnderTest, workload: DriverWorkload, device_metadata: MetadataFiles
 ) -> None:
     """The pod's first container finds the file filled, and the node no longer has it once the pod has gone."""
-    claim = ns.create_claim(vendor.request(), config=vendor.parameters())
+    claim = workload.claim()
     pod = device_metadata.run([claim], [device_metadata.first_reader([claim]), Container("main", [claim])])
     on_the_node = device_metadata.host_paths(pod)
 

@@ -164,14 +164,20 @@ def failing(driver: Driver, place: str, expression: str) -> Request | FirstAvail
     selectors = ["true", expression.replace("OWN", f'"{driver.name}"')]
     if place == "class":
         return Request("main", driver.create_class("failing", selectors=selectors))
+    if place == "counted-alternative":
+        return FirstAvailable("main", [driver.request("one", 1, selectors), driver.request("any")])
     if place == "alternative":
         return FirstAvailable("main", [driver.request("all", None, selectors), driver.request("any")])
     return driver.request(count=None if place == "all" else 1, selectors=selectors)
 
 
-@pytest.mark.parametrize(
-    "place", ["request", "all", "class", pytest.param("alternative", marks=pytest.mark.gates(DRAPrioritizedList=True))]
-)
+IN_ALTERNATIVES = [
+    pytest.param(place, marks=pytest.mark.gates(DRAPrioritizedList=True))
+    for place in ("alternative", "counted-alternative")
+]
+
+
+@pytest.mark.parametrize("place", ["request", "all", "class", *IN_ALTERNATIVES])
 @pytest.mark.statements("selector-of-another-result-aborts", "selector-with-unknown-field-aborts")
 def test_selector_that_cannot_be_evaluated_stops_allocation(
     drivers: Drivers, scheduler: Scheduler, words: Wording, place: str

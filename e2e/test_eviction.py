@@ -12,6 +12,7 @@ from dra_conformance.testing import (
     Drivers,
     Json,
     Namespace,
+    Pool,
     Scheduler,
     Template,
     Usable,
@@ -21,7 +22,7 @@ from dra_conformance.testing import (
 from dra_conformance.testing.by_hand import ByHand, controller_metrics
 from dra_conformance.testing.inventories import INVENTORIES, AwkwardInventory, SliceSpec
 from dra_conformance.testing.refusals import Write, refusing
-from dra_conformance.testing.taints import Taints, taint, tainted
+from dra_conformance.testing.taints import HOUR, Taints, taint, tainted
 
 pytestmark = [pytest.mark.taints, pytest.mark.gates(DRADeviceTaints=True)]
 
@@ -158,6 +159,36 @@ def test_every_pod_of_a_claim_is_evicted_whatever_else_it_lists(ns: Namespace, b
     metadata = [event["object"]["metadata"] for event in ns.context.watches["pod"].events()]
     graceful = {each["name"] for each in metadata if each.get("deletionGracePeriodSeconds")}
     assert pods.keys() <= graceful, "[eviction-is-an-ordinary-deletion] a pod was deleted by force"
+
+
+@pytest.mark.statements("earliest-taint-decides-eviction", "toleration-seconds-delay-eviction")
+def test_earliest_taint_decides_whichever_driver_and_pool_has_it(
+    ns: Namespace, drivers: Drivers, taints: Taints
+) -> None:
+    """Each pod has tainted devices in three pools of two drivers. It goes once the time of any one taint is up."""
+    one, other = drivers.offer(0), drivers.offer(0)
+    places = {"a": one, "b": one, "c": other}
+    fresh, old = (taint("NoExecute", added=taints.now() - age) for age in (0, 2 * HOUR))
+    for_an_hour = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": HOUR}]
+    slices = {
+        pool: driver.pools.publish([tainted(pool + pod, fresh) for pod in places], Pool(pool, driver.node))
+        for pool, driver in places.items()
+    }
+    for pod in places:
+        requests = [
+            driver.request(pool, selectors=[f"{driver.attribute('name')} == '{pool}{pod}'"], tolerations=for_an_hour)
+            for pool, driver in places.items()
+        ]
+        ns.create_parked_pod(pod, [ns.create_claim(*requests, name=pod)]).wait_scheduled()
+    taints.evict_a_witness("slice")
+    due: list[str] = []
+
+    for pool, published in slices.items():
+        taints.assert_evicted(due)
+        taints.rewrite(published, [tainted(pool + pod, old if pod == pool else fresh) for pod in places])
+        due.append(pool)
+
+    taints.assert_evicted(due)
 
 
 @pytest.mark.versions(since="1.36", of="control plane")  # Earlier ones stop at an entry that they cannot look up.

@@ -76,7 +76,7 @@ def test_scheduler_without_capacity_gives_a_shareable_device_to_one_claim(
 
 
 @pytest.mark.capacity
-@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.gates(DRAConsumableCapacity=True, DRAPrioritizedList=True)
 @pytest.mark.turns_off("DRAConsumableCapacity")
 @pytest.mark.statements("scheduler-without-capacity-refuses-capacity-requests")
 def test_scheduler_without_capacity_lets_a_request_for_some_wait(
@@ -84,11 +84,14 @@ def test_scheduler_without_capacity_lets_a_request_for_some_wait(
 ) -> None:
     """A scheduler without DRAConsumableCapacity allocates no claim that requests capacity, until it has the gate."""
     driver = drivers.offer([DeviceSpec("shared", fields={"allowMultipleAllocations": True}, capacity={"slots": "2"})])
+    some = driver.request(capacity={"requests": {"slots": "1"}})
 
     with cluster.gate_off("DRAConsumableCapacity", ["kube-scheduler"]):
-        claim, refusal = scheduler.decides(driver.request(capacity={"requests": {"slots": "1"}}))
-
+        claim, refusal = scheduler.decides(some)
         assert refusal, "a scheduler without the gate allocated a claim that requests capacity"
+        later, refusal = scheduler.decides(FirstAvailable("main", [some]))
+        assert refusal, "a scheduler without the gate allocated an alternative that requests capacity"
 
-    scheduler.pod_of(claim).wait_scheduled()
-    assert [result["consumedCapacity"] for result in claim.results()] == [{"slots": "1"}]
+    for each in (claim, later):
+        scheduler.pod_of(each).wait_scheduled()
+        assert [result["consumedCapacity"] for result in each.results()] == [{"slots": "1"}]

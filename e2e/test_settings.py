@@ -15,6 +15,7 @@ from dra_conformance.testing import (
 from dra_conformance.testing.taints import Taints, taint, tainted
 
 MORE_THAN_A_LOG_LISTS = 12
+CONDITIONS = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
 
 
 def alternatives_work(drivers: Drivers, scheduler: Scheduler) -> None:
@@ -37,10 +38,9 @@ def counters_work(drivers: Drivers, scheduler: Scheduler) -> None:
 
 
 def binding_conditions_work(drivers: Drivers, scheduler: Scheduler) -> None:
-    conditions = {"bindingConditions": ["dra.test/ready"], "bindingFailureConditions": ["dra.test/broken"]}
-    claim = scheduler.submit(drivers.offer([DeviceSpec("fabric", fields=conditions)]).device_class)
+    claim = scheduler.submit(drivers.offer([DeviceSpec("fabric", fields=CONDITIONS)]).device_class)
     claim.wait_allocated()
-    assert {key: claim.results()[0].get(key) for key in conditions} == conditions
+    assert {key: claim.results()[0].get(key) for key in CONDITIONS} == CONDITIONS
     scheduler.pod_of(claim).delete()
 
 
@@ -56,6 +56,27 @@ FEATURES_OF_THE_ALLOCATOR = {
     "DRAPartitionableDevices": counters_work,
     "DRADeviceBindingConditions": binding_conditions_work,
     "DRADeviceTaints": taints_work,
+}
+
+
+def counters_are_not_overdrawn(drivers: Drivers, scheduler: Scheduler) -> None:
+    driver = drivers.offer(0)
+    whole = [CounterConsumption({"memory": "8Gi"})]
+    driver.pools.publish([DeviceSpec(name, consumes=whole) for name in "ab"], counters={"memory": "8Gi"})
+    claim, refusal = scheduler.decides(driver.request(count=2))
+    assert refusal, f"[partition-needs-its-counters] {claim.device_names()} both have the whole of one counter"
+    scheduler.pod_of(claim).delete()
+
+
+def no_pod_is_bound_before_its_device(drivers: Drivers, scheduler: Scheduler) -> None:
+    claim, refusal = scheduler.decides(drivers.offer([DeviceSpec("fabric", fields=CONDITIONS)]).device_class)
+    assert refusal, "[binding-waits-for-all-conditions] the pod was bound, though its device is not ready"
+    scheduler.pod_of(claim).delete()
+
+
+SAFE_WITHOUT_THE_GATE = {
+    "DRAPartitionableDevices": counters_are_not_overdrawn,
+    "DRADeviceBindingConditions": no_pod_is_bound_before_its_device,
 }
 
 pytestmark = [
@@ -90,6 +111,16 @@ def test_scheduler_without_one_gate_keeps_the_other_features(
         for other, feature_works in FEATURES_OF_THE_ALLOCATOR.items():
             if other != gate:
                 feature_works(drivers, scheduler)
+
+
+@pytest.mark.statements("partition-needs-its-counters", "binding-waits-for-all-conditions")
+@pytest.mark.parametrize("gate", [pytest.param(g, marks=pytest.mark.turns_off(g)) for g in SAFE_WITHOUT_THE_GATE])
+def test_scheduler_without_a_gate_does_not_ignore_what_a_device_needs(
+    drivers: Drivers, scheduler: Scheduler, cluster: Cluster, gate: str
+) -> None:
+    """A device that depends on a feature which the scheduler lacks is not handed out as if it were a plain one."""
+    with cluster.gate_off(gate, ["kube-scheduler"]):
+        SAFE_WITHOUT_THE_GATE[gate](drivers, scheduler)
 
 
 def constraints_work(drivers: Drivers, scheduler: Scheduler) -> None:
@@ -133,3 +164,41 @@ def test_verbose_controllers_and_kubelet_do_the_same(
         pod.delete()
         assert one.prepared() == other.prepared() == set()
         Taints(ns, drivers, scheduler).evict_a_witness("slice")
+
+
+@pytest.mark.hazardous
+@pytest.mark.gates(DRADeviceTaintRules=True)
+@pytest.mark.known_bug("scheduler-misreads-taint-rules")
+@pytest.mark.statements(
+    "taint-rule-acts-like-a-slice-taint",
+    "taint-rule-can-be-edited",
+    "class-change-wakes-a-waiting-pod",
+    "binding-proceeds-when-conditions-hold",
+)
+def test_verbose_control_plane_follows_edits_the_same(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster
+) -> None:
+    """With all that they can log, an edited class or rule frees a device, a ready one is bound, and a rule evicts."""
+    driver = drivers.offer([DeviceSpec("fabric", fields=CONDITIONS)])
+    picky = driver.create_class("picky", selectors=["false"])
+    taints = Taints(ns, drivers, scheduler)
+
+    with cluster.verbose(7, ["kube-controller-manager", "kube-scheduler"]):
+        claim = scheduler.holds_back(picky)
+        claim.edit_metadata(labels={"changed": "yes"})
+        driver.edit_class(picky)
+        claim.wait_allocated()
+        claim.report(driver.device(), true=CONDITIONS["bindingConditions"])
+        scheduler.pod_of(claim).wait_scheduled()
+        scheduler.release(claim)
+
+        scheduler.wait_caught_up()
+        rule = taints.create_rule({"driver": driver.name}, taint("NoSchedule"))
+        taints.wait_scheduler_has_rules()
+        claim = scheduler.submit(driver.device_class)
+        assert scheduler.wait_answer(scheduler.pod_of(claim)), "a device was allocated in spite of the rule"
+        rule.edit(taint={"effect": "None"})
+        claim.wait_allocated()
+        scheduler.pod_of(claim).delete()
+
+        taints.evict_a_witness("rule")

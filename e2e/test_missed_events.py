@@ -1,0 +1,155 @@
+"""The scheduler and the controllers miss what happens while their watches are broken, and learn of it from a list.
+
+A client then gets no last state of a deleted object, and sees a replaced one as a change of its predecessor.
+"""
+
+import pytest
+
+from dra_conformance.testing import (
+    Cluster,
+    Container,
+    Deadline,
+    Device,
+    Drivers,
+    Namespace,
+    Pool,
+    Scheduler,
+    Wording,
+    throughout,
+    until,
+)
+from dra_conformance.testing.by_hand import ByHand
+from dra_conformance.testing.taints import Source, Taints, selector_of, taint, tainted
+
+pytestmark = [pytest.mark.disruptive, pytest.mark.slow, pytest.mark.versions(since="1.34", of="control plane")]
+
+
+@pytest.mark.restarts
+@pytest.mark.statements(
+    "reservation-of-a-removed-pod-is-dropped",
+    "reservation-is-for-one-incarnation",
+    "reservation-of-a-live-pod-is-kept",
+    "template-yields-a-claim-for-each-pod",
+    "freed-device-wakes-a-waiting-pod",
+)
+def test_claims_follow_the_pods_that_came_and_went_unseen(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster
+) -> None:
+    """Pods that were deleted or replaced unseen lose their claims, a new one gets its own, and the device is free."""
+    by_hand = ByHand(ns, drivers.offer(1))
+    claims = {name: by_hand.claim(name) for name in ("deleted", "replaced", "kept", "vanished")}
+    pods = {name: ns.create_unscheduled_pod(name, [claim]) for name, claim in claims.items()}
+    for name, claim in claims.items():
+        by_hand.allocate(claim, pods[name], device=by_hand.driver.device() if name == "vanished" else None)
+    template = ns.create_template(by_hand.driver.device_class)
+    by_hand.wait_controller_caught_up()
+    scheduler.refuses(by_hand.driver.device_class)
+
+    with cluster.missing_events():
+        for name in ("deleted", "replaced", "vanished"):
+            pods[name].delete()
+        ns.create_unscheduled_pod("replaced", [])
+        claims["vanished"].edit_metadata(finalizers=None)
+        claims["vanished"].delete()
+        new = ns.create_parked_pod("new", [template])
+
+    for name in ("deleted", "replaced"):
+        until(f"claim {name} to be free", claims[name].is_allocated, equals=False, deadline=Deadline.RELIST)
+    until("the new pod to be scheduled", new.is_scheduled, deadline=Deadline.RELIST)
+    assert new.claim(template).devices() == by_hand.driver.devices()
+    assert claims["kept"].reserved_for() == {pods["kept"].uid}
+
+
+@pytest.mark.workload
+@pytest.mark.gates(GenericWorkload=True, DRAWorkloadResourceClaims=True)
+@pytest.mark.statements("group-claim-is-released-with-the-group")
+def test_group_that_went_unseen_loses_its_claim(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """The claim of a group that was deleted unseen is freed, and that of another group is not."""
+    by_hand = ByHand(ns, drivers.offer(0))
+    freed, kept = by_hand.claim("freed"), by_hand.claim("kept")
+    leaving, staying = ns.create_group([freed], "leaving"), ns.create_group([kept], "staying")
+    by_hand.allocate(freed, leaving)
+    by_hand.allocate(kept, staying)
+    by_hand.wait_controller_caught_up()
+
+    with cluster.missing_events():
+        cluster.api.patch(leaving.path, {"metadata": {"finalizers": None}})
+        leaving.delete()
+
+    until("the claim to be free", freed.is_allocated, equals=False, deadline=Deadline.RELIST)
+    assert kept.reserved_for() == {staying.uid}
+
+
+@pytest.mark.taints
+@pytest.mark.hazardous
+@pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.statements("taint-that-ends-has-no-more-effect", "no-execute-taint-evicts")
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param("slice", marks=pytest.mark.known_bug("slice-that-went-unseen-evicts")),
+        pytest.param("rule", marks=pytest.mark.gates(DRADeviceTaintRules=True)),
+    ],
+)
+def test_eviction_follows_the_taints_and_claims_that_changed_unseen(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster, source: Source
+) -> None:
+    """A taint that was deleted unseen evicts no more. One that stands evicts from a claim that replaced another."""
+    taints, by_hand = Taints(ns, drivers, scheduler), ByHand(ns, drivers.offer(0))
+    pools = by_hand.driver.pools
+    standing = pools.publish([tainted("standing", taint("NoExecute"))]).device("standing")
+    ending = Device(by_hand.driver.name, "ending", "ending")
+    if source == "rule":
+        end = taints.create_rule(selector_of(ending), taint("NoExecute")).delete
+    else:
+        end = pools.publish([tainted(ending.name, taint("NoExecute"))], Pool(ending.pool, by_hand.driver.node)).delete
+    old_claims = [by_hand.allocate(by_hand.claim(name), finalizers=[]) for name in ("replaced", "deleted")]
+    old_pod = ns.create_unscheduled_pod("deleted", [])
+    taints.evict_a_witness(source)
+
+    with cluster.missing_events():
+        end()
+        old_pod.delete()
+        for claim in old_claims:
+            claim.delete()
+        by_hand.hold("replaced", standing)
+
+    taints.wait_evicted([old_pod.name, "replaced"], deadline=Deadline.RELIST)
+    taints.evict_a_witness(source)
+    spared = by_hand.hold("spared", ending)
+    taints.evict_a_witness(source)
+    throughout("the pod to stay, since its device's taint is gone", spared.is_leaving, equals=False, seconds=1)
+
+
+@pytest.mark.taints
+@pytest.mark.hazardous
+@pytest.mark.gates(DRADeviceTaints=True, DRADeviceTaintRules=True, DRAExtendedResource=True)
+@pytest.mark.known_bug("scheduler-misreads-taint-rules")
+@pytest.mark.statements(
+    "taint-that-ends-has-no-more-effect",
+    "claim-that-can-be-met-is-allocated",
+    "resource-without-a-class-gets-no-devices",
+)
+def test_scheduler_forgets_the_rules_slices_and_classes_that_went_unseen(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster, words: Wording
+) -> None:
+    """What was deleted unseen counts no more: a rule withholds nothing, and a slice or a class gives nothing."""
+    taints = Taints(ns, drivers, scheduler)
+    barred, withdrawn, served = drivers.offer(1), drivers.offer(0), drivers.offer(1)
+    published = withdrawn.pools.publish(["withdrawn"])
+    resource = f"{served.name}/widget"
+    widgets = served.create_class("widgets", resource=resource)
+    scheduler.wait_caught_up()
+    rule = taints.create_rule({"driver": barred.name}, taint("NoSchedule"))
+    taints.wait_scheduler_has_rules()
+
+    with cluster.missing_events():
+        rule.delete()
+        published.delete()
+        served.delete_class(widgets)
+        waiting = scheduler.pod_of(scheduler.submit(barred.device_class))
+
+    until("the device to be allocated, since its rule is gone", waiting.is_scheduled, deadline=Deadline.RELIST)
+    scheduler.refuses(withdrawn.device_class)
+    asking = ns.create_parked_pod("asking", [], [Container("main", limits={resource: 1})])
+    asking.wait_unschedulable(words.lack_of(resource))

@@ -134,6 +134,25 @@ def test_holder_that_crashes_keeps_its_device(holders: Holders, driver: Driver, 
     assert UNPREPARE not in driver.history(claim).methods()[len(calls) :]
 
 
+@pytest.mark.each_way(only=in_a_main_container)
+@pytest.mark.statements("kubelet-unprepares-after-last-pod")
+def test_holders_in_a_row_are_each_unprepared_at_once(
+    holders: Holders, driver: Driver, served: DeviceClass, way: Way
+) -> None:
+    """A claim is unprepared as its pod ends, and not only when the kubelet next looks for forgotten ones.
+
+    That is once a minute, so it may come in time for one pod by chance, but not for the one that follows.
+    """
+    for name in ("first", "second"):
+        holder = holders.run(way, served, name)
+        claim = holder.claim()
+
+        holder.pod.delete(wait=False)
+
+        driver.wait_unprepared(claim)
+        holder.pod.wait_gone()
+
+
 @pytest.mark.each_way(only=not_plainly_named)
 @pytest.mark.statements(
     "kubelet-unprepares-after-last-pod", "pod-stays-until-unprepared", "reservation-of-a-live-pod-is-kept"

@@ -194,14 +194,15 @@ def test_earliest_taint_decides_whichever_driver_and_pool_has_it(
 @pytest.mark.versions(since="1.36", of="control plane")  # Earlier ones stop at an entry that they cannot look up.
 @pytest.mark.statements("no-execute-taint-evicts", "reservation-is-for-one-incarnation")
 def test_stale_reservations_do_not_shield_a_pod(ns: Namespace, by_hand: ByHand, taints: Taints) -> None:
-    """A pod is evicted though its claim first lists a thing, a pod that is gone, and a predecessor of a living pod."""
+    """A pod is evicted though its claim first lists a thing, a group and a pod that are gone, and a predecessor."""
     published = by_hand.driver.pools.publish(["shared"])
     claim = by_hand.claim("shared")
     namesake = by_hand.hold("namesake", Device(by_hand.driver.name, "other", "clean"))
     pod = ns.create_parked_pod("user", [claim], node=by_hand.driver.node)
     published.change([tainted("shared", EVICTING)])
     taints.evict_a_witness("slice")
-    kinds = [("dra.test", "things", "thing"), ("", "pods", "gone"), ("", "pods", namesake.name)]
+    kinds = [("dra.test", "things", "thing"), ("scheduling.k8s.io", "podgroups", "gone")]
+    kinds += [("", "pods", "gone"), ("", "pods", namesake.name)]
     stale = [
         {"apiGroup": group, "resource": kind, "name": name, "uid": str(uuid.uuid4())} for group, kind, name in kinds
     ]
@@ -209,6 +210,21 @@ def test_stale_reservations_do_not_shield_a_pod(ns: Namespace, by_hand: ByHand, 
     by_hand.allocate(claim, *stale, pod, device=published.device("shared"))
 
     taints.assert_evicted([pod.name])
+
+
+@pytest.mark.statements("no-execute-taint-evicts")
+def test_pod_is_evicted_though_another_of_its_claim_is_leaving(ns: Namespace, by_hand: ByHand, taints: Taints) -> None:
+    """A pod is evicted though its claim first lists one that is already being deleted, and that stays so."""
+    published = by_hand.driver.pools.publish(["shared"])
+    claim = by_hand.claim("shared")
+    leaving, user = (ns.create_parked_pod(name, [claim], node=by_hand.driver.node) for name in ("leaving", "user"))
+    by_hand.allocate(claim, leaving, user, device=published.device("shared"))
+    by_hand.begin_to_delete(leaving)
+
+    published.change([tainted("shared", EVICTING)])
+
+    taints.wait_evicted([leaving.name, user.name])
+    assert user.name in taints.eviction_times()
 
 
 @pytest.mark.statements("taint-affects-only-users-of-the-device")

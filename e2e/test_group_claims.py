@@ -190,6 +190,26 @@ def test_claim_that_neither_pod_nor_group_owns_is_not_reserved(
     assert disowned.reserved_for() == set()
 
 
+@pytest.mark.statements("group-template-yields-one-claim", "template-yields-a-claim-for-each-pod")
+@pytest.mark.parametrize("kind", ["group", "member"])
+def test_entry_gets_its_claim_though_that_of_an_earlier_one_has_lost_its_owner(
+    ns: Namespace, by_hand: ByHand, kind: str
+) -> None:
+    """A generated claim that its group or pod no longer owns does not keep their next entry from getting one."""
+    early, late = ns.create_template(by_hand.driver.device_class, name="early"), Template("late")
+    group = ns.create_group([early, late] if kind == "group" else [])
+    owner = group if kind == "group" else ns.create_unscheduled_pod("member", [early, late], group=group)
+    (disowned,) = until("the first claim", ns.claims)
+    statuses = [{"name": early.name, "resourceClaimName": disowned.name}]
+    ns.context.api.patch(f"{owner.path}/status", {"status": {"resourceClaimStatuses": statuses}})
+
+    disowned.edit_metadata(ownerReferences=None)
+    by_hand.wait_controller_caught_up()
+    ns.create_template(by_hand.driver.device_class, name=late.name)
+
+    assert owner.claim(late).owners() == {owner.uid}
+
+
 @pytest.mark.disruptive
 @pytest.mark.gates(DRAPrioritizedList=True)
 @pytest.mark.turns_off("DRAPrioritizedList")

@@ -153,3 +153,32 @@ def test_scheduler_forgets_the_rules_slices_and_classes_that_went_unseen(
     scheduler.refuses(withdrawn.device_class)
     asking = ns.create_parked_pod("asking", [], [Container("main", limits={resource: 1})])
     asking.wait_unschedulable(words.lack_of(resource))
+
+
+SECONDS_OF_GRACE = 25
+
+
+@pytest.mark.taints
+@pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.statements("taint-affects-only-users-of-the-device", "toleration-seconds-delay-eviction")
+def test_pod_that_replaced_another_unseen_is_not_evicted_in_its_place(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster
+) -> None:
+    """When a toleration runs out, its pod is evicted, but not a pod without that device that has taken its name."""
+    taints, driver = Taints(ns, drivers, scheduler), drivers.offer(0)
+    driver.pools.publish([tainted(name, taint("NoExecute")) for name in "ab"])
+    for_a_while = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": SECONDS_OF_GRACE}]
+    replaced, twin = (
+        ns.create_parked_pod(name, [ns.create_claim(driver.request(tolerations=for_a_while), name=name)])
+        for name in ("replaced", "twin")
+    )
+    node = replaced.wait_scheduled()
+    twin.wait_scheduled()
+    taints.evict_a_witness("slice")
+
+    with cluster.missing_events():
+        replaced.delete(force=True)
+        successor = ns.create_parked_pod(replaced.name, [], node=node)
+
+    until("the twin to be evicted", twin.is_leaving, deadline=Deadline.RELIST)
+    throughout("the successor to stay", successor.is_leaving, equals=False, seconds=2)

@@ -19,15 +19,19 @@ from dra_conformance.testing import (
 )
 from dra_conformance.testing.by_hand import controller_metrics
 from dra_conformance.testing.pool_status import ask_and_go_on, counts, hold, wait_caught_up
+from dra_conformance.testing.refusals import Write, refusing
 
 pytestmark = [pytest.mark.pool_status, pytest.mark.gates(DRAResourcePoolStatus=True)]
 
+INCOMPLETE = "/".join(["b" * 62] * 4)
+"""An error that quotes the name of this pool is too long for an answer."""
+
 
 def publish_an_incomplete_pool(drivers: Drivers, objects: Objects) -> Driver:
-    """Return a driver whose pool `a` is sound, and whose pool `b` has one of its two slices."""
+    """Return a driver whose pool `a` is sound, and whose other pool has one of its two slices."""
     driver = drivers.offer(0)
     driver.pools.publish(["dev"], Pool("a", driver.node))
-    driver.pools.publish(["dev"], Pool("b", driver.node, slices=2))
+    driver.pools.publish(["dev"], Pool(INCOMPLETE, driver.node, slices=2))
     wait_caught_up(drivers, objects)
     return driver
 
@@ -36,7 +40,7 @@ def publish_an_incomplete_pool(drivers: Drivers, objects: Objects) -> Driver:
 def test_incomplete_pool_is_not_counted_until_it_is_whole(drivers: Drivers, objects: Objects) -> None:
     """No answer has counts for a pool that lacks a slice. Once that is there, a new request gets them."""
     driver = publish_an_incomplete_pool(drivers, objects)
-    path = ask_and_go_on(objects, driver, poolName="b")
+    path = ask_and_go_on(objects, driver, poolName=INCOMPLETE)
     assert counts(driver.pools.ask_status(poolName="a")["status"]) == [[1, 0, 1, 0]]
 
     def counted() -> list[int]:
@@ -44,9 +48,9 @@ def test_incomplete_pool_is_not_counted_until_it_is_whole(drivers: Drivers, obje
 
     throughout("no counts for the incomplete pool", counted, equals=[], seconds=1)
 
-    driver.pools.publish(["second"], Pool("b", driver.node, slices=2))
+    driver.pools.publish(["second"], Pool(INCOMPLETE, driver.node, slices=2))
     wait_caught_up(drivers, objects)
-    assert counts(driver.pools.ask_status(poolName="b")["status"]) == [[2, 0, 2, 0]]
+    assert counts(driver.pools.ask_status(poolName=INCOMPLETE)["status"]) == [[2, 0, 2, 0]]
     objects.api.patch(path, {"metadata": {"labels": {"edited": "yes"}}})
     until("the first request to have an answer too, at the latest now", lambda: objects.api.get(path).get("status"))
 
@@ -140,6 +144,15 @@ BETWEEN_CLEANUPS = 660
 """The controller looks for expired requests as it starts, but is only bound to do so every ten minutes."""
 
 
+def end(objects: Objects, path: str, **minutes_ago: int) -> str:
+    """Give the request these conditions, each of that age, and return its path."""
+    times = {kind: datetime.now(UTC) - timedelta(minutes=age) for kind, age in minutes_ago.items()}
+    holds = {"status": "True", "reason": "Test", "message": ""}
+    conditions = [{"type": k, "lastTransitionTime": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | holds for k, at in times.items()]
+    objects.api.patch(f"{path}/status", {"status": {"poolCount": 0, "conditions": conditions}})
+    return path
+
+
 @pytest.mark.disruptive
 @pytest.mark.slow
 @pytest.mark.statements("pool-status-expires-after-an-hour", "pool-status-waits-for-its-controller")
@@ -150,12 +163,7 @@ def test_controller_answers_waiting_requests_and_deletes_expired_ones(
     driver = publish_an_incomplete_pool(drivers, objects)
 
     def ended(**minutes_ago: int) -> str:
-        path = ask_and_go_on(objects, driver)
-        times = {kind: datetime.now(UTC) - timedelta(minutes=age) for kind, age in minutes_ago.items()}
-        holds = {"status": "True", "reason": "Test", "message": ""}
-        conditions = [{"type": k, "lastTransitionTime": f"{at:%Y-%m-%dT%H:%M:%SZ}"} | holds for k, at in times.items()]
-        objects.api.patch(f"{path}/status", {"status": {"poolCount": 0, "conditions": conditions}})
-        return path
+        return end(objects, ask_and_go_on(objects, driver), **minutes_ago)
 
     with cluster.stopped("kube-controller-manager"):
         waiting = ask_and_go_on(objects, driver, poolName="a")
@@ -180,3 +188,38 @@ def test_controller_answers_waiting_requests_and_deletes_expired_ones(
     until("the waiting request's answer", lambda: counts(objects.api.get(waiting).get("status", {})) == [[1, 0, 1, 0]])
     until("the expired requests to go", left, lambda names: not names >= old.keys(), deadline=BETWEEN_CLEANUPS)
     until("all of them to go, and no others", left, equals=set(young), times=5)
+
+
+@pytest.mark.disruptive
+@pytest.mark.slow
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.statements("pool-status-expires-after-an-hour")
+def test_request_that_cannot_be_deleted_does_not_keep_the_others(
+    ns: Namespace, drivers: Drivers, objects: Objects, cluster: Cluster
+) -> None:
+    """While some expired requests cannot be deleted, all the others go."""
+    driver = drivers.offer(0)
+    of_the_kept = Write("DELETE", "resourcepoolstatusrequests", f"oldObject.spec.?poolName.orValue('') == '{ns.name}'")
+
+    with refusing(ns, of_the_kept):
+        with cluster.stopped("kube-controller-manager"):
+            kept = [ask_and_go_on(objects, driver, poolName=ns.name) for _ in range(4)]
+            others = [ask_and_go_on(objects, driver) for _ in range(4)]
+            for path in (*kept, *others):
+                end(objects, path, Complete=61)
+
+        def left() -> list[str]:
+            return list(filter(objects.api.find, (*kept, *others)))
+
+        until("the other requests to go", left, equals=kept, deadline=BETWEEN_CLEANUPS)
+
+
+@pytest.mark.statements("pool-status-covers-one-driver")
+def test_requests_that_are_withdrawn_hold_up_no_other(drivers: Drivers, objects: Objects) -> None:
+    """A request is answered after others were deleted while the controller was still trying to answer them."""
+    driver = publish_an_incomplete_pool(drivers, objects)
+
+    for _ in range(5):
+        objects.api.delete(ask_and_go_on(objects, driver))
+
+    assert counts(driver.pools.ask_status(poolName="a")["status"]) == [[1, 0, 1, 0]]

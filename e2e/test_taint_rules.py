@@ -256,10 +256,29 @@ def test_status_follows_an_eviction(ns: Namespace, drivers: Drivers, taints: Tai
     taints.assert_evicted(["hasty", "patient", "two-claims"])
 
 
-class StatusWrite(Write):
-    @property
-    def rule(self) -> Json:
-        return super().rule | {"apiGroups": ["resource.k8s.io"]}
+SECONDS_BETWEEN_REPORTS = 10
+
+
+@pytest.mark.slow
+@pytest.mark.versions(since="1.36", of="control plane")
+@pytest.mark.statements("taint-rule-status-counts-pods")
+def test_rule_is_not_credited_with_the_evictions_of_its_predecessor(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, taints: Taints
+) -> None:
+    """A rule that is made again under its name counts no pod that the earlier one has evicted."""
+    by_hand = ByHand(ns, drivers.offer(0))
+    device = Device(by_hand.driver.name, "pool", "held")
+    pod = by_hand.hold("user", device)
+    rule = taints.create_rule(selector_of(device), taint("NoExecute"))
+    pod.wait_gone()
+    body = cluster.api.get(rule.path)
+
+    rule.delete()
+    metadata = {key: body["metadata"][key] for key in ("name", "labels")}
+    cluster.api.create(rule.path.rpartition("/")[0], body | {"metadata": metadata, "status": {}})
+
+    until("the status of the new rule", rule.report)
+    throughout("no evicted pod in its status", rule.report, equals=("False", []), seconds=SECONDS_BETWEEN_REPORTS + 1)
 
 
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
@@ -267,7 +286,7 @@ class StatusWrite(Write):
 def test_status_is_written_after_it_was_refused(ns: Namespace, drivers: Drivers, taints: Taints) -> None:
     """A rule gets its status unaided, once the API server no longer refuses that write."""
     selector = {"driver": drivers.offer(0).name}
-    write = StatusWrite("UPDATE", "devicetaintrules/status", f"object.spec.taint.?value.orValue('') == '{ns.name}'")
+    write = Write("UPDATE", "devicetaintrules/status", f"object.spec.taint.?value.orValue('') == '{ns.name}'")
 
     with refusing(ns, write):
         refused = taints.create_rule(selector, taint("NoExecute", value=ns.name))

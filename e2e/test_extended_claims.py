@@ -19,7 +19,9 @@ from dra_conformance.testing import (
     Template,
     Wording,
     comes_true,
+    until,
 )
+from dra_conformance.testing.by_hand import controller_metrics
 from dra_conformance.testing.kube_scheduler import scheduler_metrics
 from dra_conformance.testing.refusals import BINDING, Write, refusing, wait_failed_attempt
 
@@ -245,6 +247,25 @@ def test_creations_of_claims_are_counted(ns: Namespace, drivers: Drivers, schedu
 
     now = counts()
     assert (now[0], now[1] > failures) == (successes + 1, True)
+
+
+@pytest.mark.alone
+@pytest.mark.versions(since="1.35", until="1.36", of="control plane")  # The metric has another name afterwards.
+@pytest.mark.statements("claim-controller-counts-claims")
+def test_controller_counts_a_claim_that_the_scheduler_has_made(
+    ns: Namespace, drivers: Drivers, scheduler: Scheduler
+) -> None:
+    """The claim for a pod's extended resources is one more allocated claim in the controller manager's metrics."""
+    (widget,) = serve(drivers.offer(), scheduler, "widget")
+
+    def allocated() -> float:
+        return controller_metrics(ns).total("resourceclaim_controller_resource_claims", allocated="true")
+
+    until("the claims of earlier tests to be gone", allocated, equals=0)
+
+    asking(ns, "user", {widget: 1}).wait_scheduled()
+
+    until("the claim to be counted", allocated, equals=1)
 
 
 def leave_claims_behind(ns: Namespace, driver: Driver, scheduler: Scheduler) -> tuple[Pod, Claim, list[Claim]]:

@@ -15,6 +15,7 @@ from dra_conformance.testing import (
     Pool,
     Scheduler,
     Wording,
+    comes_true,
     throughout,
     until,
 )
@@ -27,7 +28,6 @@ pytestmark = [pytest.mark.disruptive, pytest.mark.slow, pytest.mark.versions(sin
 @pytest.mark.restarts
 @pytest.mark.statements(
     "reservation-of-a-removed-pod-is-dropped",
-    "reservation-is-for-one-incarnation",
     "reservation-of-a-live-pod-is-kept",
     "template-yields-a-claim-for-each-pod",
     "freed-device-wakes-a-waiting-pod",
@@ -35,9 +35,9 @@ pytestmark = [pytest.mark.disruptive, pytest.mark.slow, pytest.mark.versions(sin
 def test_claims_follow_the_pods_that_came_and_went_unseen(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster
 ) -> None:
-    """Pods that were deleted or replaced unseen lose their claims, a new one gets its own, and the device is free."""
+    """Pods that were deleted unseen lose their claims, a new one gets its own, and the device is free."""
     by_hand = ByHand(ns, drivers.offer(1))
-    claims = {name: by_hand.claim(name) for name in ("deleted", "replaced", "kept", "vanished")}
+    claims = {name: by_hand.claim(name) for name in ("deleted", "kept", "vanished")}
     pods = {name: ns.create_unscheduled_pod(name, [claim]) for name, claim in claims.items()}
     for name, claim in claims.items():
         by_hand.allocate(claim, pods[name], device=by_hand.driver.device() if name == "vanished" else None)
@@ -46,18 +46,38 @@ def test_claims_follow_the_pods_that_came_and_went_unseen(
     scheduler.refuses(by_hand.driver.device_class)
 
     with cluster.missing_events():
-        for name in ("deleted", "replaced", "vanished"):
+        for name in ("deleted", "vanished"):
             pods[name].delete()
-        ns.create_unscheduled_pod("replaced", [])
         claims["vanished"].edit_metadata(finalizers=None)
         claims["vanished"].delete()
         new = ns.create_parked_pod("new", [template])
 
-    for name in ("deleted", "replaced"):
-        until(f"claim {name} to be free", claims[name].is_allocated, equals=False, deadline=Deadline.RELIST)
+    until("the deleted pod's claim to be free", claims["deleted"].is_allocated, equals=False, deadline=Deadline.RELIST)
     until("the new pod to be scheduled", new.is_scheduled, deadline=Deadline.RELIST)
     assert new.claim(template).devices() == by_hand.driver.devices()
     assert claims["kept"].reserved_for() == {pods["kept"].uid}
+
+
+@pytest.mark.restarts
+@pytest.mark.known_bug("pod-that-was-replaced-unseen-keeps-its-claim")
+@pytest.mark.statements("reservation-of-a-removed-pod-is-dropped", "reservation-is-for-one-incarnation")
+def test_pod_that_was_replaced_unseen_loses_its_claim(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """The claim of a pod that was deleted unseen is freed, also if another pod has taken that name meanwhile."""
+    by_hand = ByHand(ns, drivers.offer(0))
+    replaced, deleted = claims = [by_hand.claim(name) for name in ("replaced", "deleted")]
+    pods = [ns.create_unscheduled_pod(claim.name, [claim]) for claim in claims]
+    for claim, pod in zip(claims, pods, strict=True):
+        by_hand.allocate(claim, pod)
+    by_hand.wait_controller_caught_up()
+
+    with cluster.missing_events():
+        for pod in pods:
+            pod.delete()
+        ns.create_unscheduled_pod(replaced.name, [])
+
+    until("the deleted pod's claim to be free", deleted.is_allocated, equals=False, deadline=Deadline.RELIST)
+    is_freed = comes_true(lambda: not replaced.is_allocated())
+    assert is_freed, "a claim stays reserved for a pod that was replaced while the controller could not watch"
 
 
 @pytest.mark.workload
@@ -166,19 +186,23 @@ def test_pod_that_replaced_another_unseen_is_not_evicted_in_its_place(
 ) -> None:
     """When a toleration runs out, its pod is evicted, but not a pod without that device that has taken its name."""
     taints, driver = Taints(ns, drivers, scheduler), drivers.offer(0)
-    driver.pools.publish([tainted(name, taint("NoExecute")) for name in "ab"])
+    added = taints.now()
+    driver.pools.publish([tainted(name, taint("NoExecute", added=added)) for name in "abc"])
     for_a_while = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": SECONDS_OF_GRACE}]
-    replaced, twin = (
+    replaced, deleted, twin = (
         ns.create_parked_pod(name, [ns.create_claim(driver.request(tolerations=for_a_while), name=name)])
-        for name in ("replaced", "twin")
+        for name in ("replaced", "deleted", "twin")
     )
     node = replaced.wait_scheduled()
-    twin.wait_scheduled()
+    for pod in (deleted, twin):
+        pod.wait_scheduled()
     taints.evict_a_witness("slice")
 
     with cluster.missing_events():
-        replaced.delete(force=True)
+        for pod in (replaced, deleted):
+            pod.delete(force=True)
         successor = ns.create_parked_pod(replaced.name, [], node=node)
+        until("the tolerations to run out", taints.now, lambda now: now > added + SECONDS_OF_GRACE)
 
     until("the twin to be evicted", twin.is_leaving, deadline=Deadline.RELIST)
     throughout("the successor to stay", successor.is_leaving, equals=False, seconds=2)

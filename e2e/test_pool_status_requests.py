@@ -1,5 +1,6 @@
 """The life of a request for pool status: when it is answered, how it is shown and counted, and when it goes."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -216,10 +217,12 @@ def test_request_that_cannot_be_deleted_does_not_keep_the_others(
 
 @pytest.mark.statements("pool-status-covers-one-driver")
 def test_requests_that_are_withdrawn_hold_up_no_other(drivers: Drivers, objects: Objects) -> None:
-    """A request is answered after others were deleted while the controller was still trying to answer them."""
+    """A request is answered after others were deleted or ended while the controller was still trying them."""
     driver = publish_an_incomplete_pool(drivers, objects)
 
     for _ in range(5):
         objects.api.delete(ask_and_go_on(objects, driver))
+        with suppress(ApiError):  # A controller that answers for an incomplete pool may have come first.
+            end(objects, ask_and_go_on(objects, driver), Failed=0)
 
     assert counts(driver.pools.ask_status(poolName="a")["status"]) == [[1, 0, 1, 0]]

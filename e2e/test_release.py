@@ -226,3 +226,17 @@ def test_controller_goes_on_after_a_write_was_refused(ns: Namespace, by_hand: By
         assert state_of(ns, claim) != step.state.format(name="refused"), "the step was taken without that write"
 
     wait_states(ns, {claim: step.state.format(name="refused")})
+
+
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.statements("unused-claim-is-deallocated", "deleted-claim-is-deallocated-and-goes")
+def test_claim_that_was_freed_but_not_unprotected_can_be_deleted(ns: Namespace, by_hand: ByHand) -> None:
+    """A claim is freed though its finalizer cannot be removed just then, and it goes when it is deleted later."""
+    with refusing(ns, CLAIM):
+        claim = release(by_hand, "refused")
+        wait_states(ns, {claim: f"free {FINALIZER}"})
+        by_hand.wait_controller_caught_up()
+
+    claim.delete()
+
+    claim.wait_gone()

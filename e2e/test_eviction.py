@@ -161,6 +161,7 @@ def test_every_pod_of_a_claim_is_evicted_whatever_else_it_lists(ns: Namespace, b
     assert pods.keys() <= graceful, "[eviction-is-an-ordinary-deletion] a pod was deleted by force"
 
 
+@pytest.mark.versions(since="1.35", of="control plane")  # See tolerated-taint-evicts.
 @pytest.mark.statements("earliest-taint-decides-eviction", "toleration-seconds-delay-eviction")
 def test_earliest_taint_decides_whichever_driver_and_pool_has_it(
     ns: Namespace, drivers: Drivers, taints: Taints

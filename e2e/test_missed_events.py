@@ -59,7 +59,7 @@ def test_claims_follow_the_pods_that_came_and_went_unseen(
 
 
 @pytest.mark.restarts
-@pytest.mark.known_bug("pod-that-was-replaced-unseen-keeps-its-claim")
+@pytest.mark.known_bug("pod-that-was-replaced-unseen-keeps-its-claim", provoked=False)
 @pytest.mark.statements("reservation-of-a-removed-pod-is-dropped", "reservation-is-for-one-incarnation")
 def test_pod_that_was_replaced_unseen_loses_its_claim(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
     """The claim of a pod that was deleted unseen is freed, also if another pod has taken that name meanwhile."""
@@ -180,6 +180,7 @@ SECONDS_OF_GRACE = 25
 
 @pytest.mark.taints
 @pytest.mark.gates(DRADeviceTaints=True)
+@pytest.mark.versions(since="1.35", of="control plane")  # See tolerated-taint-evicts.
 @pytest.mark.statements("taint-affects-only-users-of-the-device", "toleration-seconds-delay-eviction")
 def test_pod_that_replaced_another_unseen_is_not_evicted_in_its_place(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, cluster: Cluster

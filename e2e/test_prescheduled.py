@@ -129,6 +129,7 @@ def test_one_ready_claim_of_two_is_not_enough(ns: Namespace, driver: Driver) -> 
 
 @pytest.mark.statements("controller-reserves-for-a-prescheduled-pod", "pod-entry-without-a-claim-is-ignored")
 @pytest.mark.versions(since="1.36", of="control plane")  # Earlier ones look no further than an unneeded entry.
+@pytest.mark.versions(since="1.34", of="kubelet")  # Such an entry crashes an older one when PodResources lists it.
 def test_each_claim_is_reserved_as_soon_as_it_is_allocated(ns: Namespace, drivers: Drivers) -> None:
     """Whatever entries come before it, an allocated claim is reserved once for each of its pre-scheduled pods alone."""
     by_hand = ByHand(ns, drivers.offer(0))

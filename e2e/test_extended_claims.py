@@ -347,7 +347,7 @@ def test_node_limits_its_own_resource_until_it_gives_that_up(
 @pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.statements("device-plugin-serves-the-resource-on-its-node")
-@pytest.mark.known_bug("claim-beside-a-plugins-resource")
+@pytest.mark.known_bug("claim-beside-a-plugins-resource", "plugins-resource-takes-a-device-too")
 def test_pod_with_a_claim_gets_a_resource_from_a_device_plugin(
     ns: Namespace, drivers: Drivers, scheduler: Scheduler, device_plugins: DevicePlugins
 ) -> None:
@@ -361,5 +361,6 @@ def test_pod_with_a_claim_gets_a_resource_from_a_device_plugin(
 
     assert not refusal, f"a pod with a claim and a resource of a device plugin was refused: {refusal}"
     others = [each for each in ns.claims() if each.uid != claim.uid]
-    assert [result for each in others for result in each.allocation()] == []
+    taken = [result for each in others for result in each.allocation()]
+    assert not taken, f"a DRA device was allocated for a resource of a device plugin: {taken}"
     assert not others, "the scheduler made an empty claim for a resource of a device plugin"

@@ -157,21 +157,16 @@ def test_deleted_group_keeps_its_claim_until_its_members_have_gone(ns: Namespace
 
 
 @pytest.mark.statements("group-claim-goes-with-the-group", "group-template-yields-one-claim")
-def test_group_that_is_deleted_before_its_template_comes_leaves_no_claim(
-    ns: Namespace, by_hand: ByHand, cluster: Cluster
-) -> None:
+def test_group_that_is_deleted_before_its_template_comes_leaves_no_claim(ns: Namespace, by_hand: ByHand) -> None:
     """Of two groups that wait for a template, the one that is being deleted leaves no claim behind when it goes."""
     template = Template("late")
     leaving, staying = (ns.create_group([template], name) for name in ("leaving", "staying"))
-    cluster.api.patch(leaving.path, {"metadata": {"finalizers": ["dra.test/kept"]}})
-    try:
-        leaving.delete(wait=False)
-        by_hand.wait_controller_caught_up()
-        ns.create_template(by_hand.driver.device_class, name=template.name)
-        claim = staying.claim(template)
-    finally:
-        cluster.api.patch(leaving.path, {"metadata": {"finalizers": None}})
+    by_hand.begin_to_delete(leaving)
+    by_hand.wait_controller_caught_up()
+    ns.create_template(by_hand.driver.device_class, name=template.name)
+    claim = staying.claim(template)
 
+    by_hand.let_go(leaving)
     leaving.wait_gone()
 
     until("only the other group's claim", lambda: [each.uid for each in ns.claims()], equals=[claim.uid])

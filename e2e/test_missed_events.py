@@ -5,6 +5,8 @@ A client then gets no last state of a deleted object, and sees a replaced one as
 
 import pytest
 
+from dra_conformance.base.errors import HarnessError
+from dra_conformance.base.waits import stretched
 from dra_conformance.testing import (
     Cluster,
     Container,
@@ -93,7 +95,7 @@ def test_group_that_went_unseen_loses_its_claim(ns: Namespace, drivers: Drivers,
     by_hand.wait_controller_caught_up()
 
     with cluster.missing_events():
-        cluster.api.patch(leaving.path, {"metadata": {"finalizers": None}})
+        by_hand.let_go(leaving)
         leaving.delete()
 
     until("the claim to be free", freed.is_allocated, equals=False, deadline=Deadline.RELIST)
@@ -175,9 +177,6 @@ def test_scheduler_forgets_the_rules_slices_and_classes_that_went_unseen(
     asking.wait_unschedulable(words.lack_of(resource))
 
 
-SECONDS_OF_GRACE = 25
-
-
 @pytest.mark.taints
 @pytest.mark.gates(DRADeviceTaints=True)
 @pytest.mark.versions(since="1.35", of="control plane")  # See tolerated-taint-evicts.
@@ -187,9 +186,9 @@ def test_pod_that_replaced_another_unseen_is_not_evicted_in_its_place(
 ) -> None:
     """When a toleration runs out, its pod is evicted, but not a pod without that device that has taken its name."""
     taints, driver = Taints(ns, drivers, scheduler), drivers.offer(0)
-    added = taints.now()
+    added, notice = taints.now(), round(stretched(25))
     driver.pools.publish([tainted(name, taint("NoExecute", added=added)) for name in "abc"])
-    for_a_while = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": SECONDS_OF_GRACE}]
+    for_a_while = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": notice}]
     replaced, deleted, twin = (
         ns.create_parked_pod(name, [ns.create_claim(driver.request(tolerations=for_a_while), name=name)])
         for name in ("replaced", "deleted", "twin")
@@ -200,10 +199,18 @@ def test_pod_that_replaced_another_unseen_is_not_evicted_in_its_place(
     taints.evict_a_witness("slice")
 
     with cluster.missing_events():
+        if replaced.is_leaving() and taints.now() >= added + notice:
+            raise HarnessError(f"the set-up took more than the {notice} s that the pods had left. Try --stretch")
+        assert not replaced.is_leaving(), "a pod was evicted before its toleration had run out"
         for pod in (replaced, deleted):
             pod.delete(force=True)
         successor = ns.create_parked_pod(replaced.name, [], node=node)
-        until("the tolerations to run out", taints.now, lambda now: now > added + SECONDS_OF_GRACE)
+        until(
+            "the tolerations to run out",
+            taints.now,
+            lambda now: now > added + notice,
+            deadline=notice + Deadline.GLANCE,
+        )
 
     until("the twin to be evicted", twin.is_leaving, deadline=Deadline.RELIST)
     throughout("the successor to stay", successor.is_leaving, equals=False, seconds=2)

@@ -1,6 +1,5 @@
 """The life of a request for pool status: when it is answered, how it is shown and counted, and when it goes."""
 
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -222,7 +221,11 @@ def test_requests_that_are_withdrawn_hold_up_no_other(drivers: Drivers, objects:
 
     for _ in range(5):
         objects.api.delete(ask_and_go_on(objects, driver))
-        with suppress(ApiError):  # A controller that answers for an incomplete pool may have come first.
-            end(objects, ask_and_go_on(objects, driver), Failed=0)
+        path = ask_and_go_on(objects, driver)
+        try:
+            end(objects, path, Failed=0)
+        except ApiError:  # A controller that answers for an incomplete pool may have come first.
+            if not objects.api.get(path).get("status"):
+                raise
 
     assert counts(driver.pools.ask_status(poolName="a")["status"]) == [[1, 0, 1, 0]]

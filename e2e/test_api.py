@@ -592,7 +592,7 @@ def test_policy_can_confine_a_plugin_to_its_own_node(ns: Namespace, objects: Obj
 
     node_of_caller = 'request.userInfo.extra["authentication.kubernetes.io/node-name"][0]'
     objects.admit_slices_only_if(f"has(object.spec.nodeName) && object.spec.nodeName == {node_of_caller}", "not yours")
-    until("the policy to be in force", lambda: objects.refusal(objects.slice(pool=foreign), by=plugin))
+    ns.context.wait_policy(lambda: objects.refusal(objects.slice(pool=foreign), by=plugin))
 
     answers = [objects.refusal(objects.slice(pool=pool), by=plugin) for pool in (own, foreign, everywhere)]
     assert [answer[-9:] for answer in answers] == ["", "not yours", "not yours"]

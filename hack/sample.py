@@ -22,6 +22,8 @@ VERSIONS = ("1.34.3", "1.30.3")
 
 _SIDE_BY_SIDE = 3
 """So many tests of a file are taken where they share the cluster, and otherwise one."""
+_MOST_SECONDS = 180
+"""A file whose quickest test takes longer is left to the nightly lanes, since CI has 35 minutes for everything."""
 
 
 def required(lane: str, version: str, catalogue: Sequence[Declaration]) -> Iterator[list[Declaration]]:
@@ -44,6 +46,8 @@ def samples(catalogue: Sequence[Declaration]) -> dict[tuple[str, str], list[str]
         for tests in required(*run, catalogue):
             for file in sorted(set(map(file_of, tests)) - covered):
                 best, *others = sorted((test for test in tests if file_of(test) == file), key=_cost)
+                if times.of_test(best.id) > _MOST_SECONDS:
+                    continue
                 cheap = [test for test in others if test.phase == "shared" and not any(_cost(test)[:3])]
                 chosen.setdefault(run, []).extend(test.id for test in (best, *cheap[: _SIDE_BY_SIDE - 1]))
                 covered.add(file)

@@ -1,5 +1,6 @@
 """How the test driver sends health, and how a pod's status is read and compared."""
 
+import time
 from types import SimpleNamespace
 
 from dra_conformance.testing import Device, HealthReport
@@ -45,3 +46,19 @@ def test_a_report_is_sent_once_and_only_by_its_instance():
 
     service.set("p", "repeated", "Unknown", "", 0)
     assert names(first) == ["repeated"]
+
+
+def test_a_report_is_valid_until_it_expires_or_its_stream_ends(monkeypatch):
+    service, stream = health.Health(), SimpleNamespace(is_active=lambda: True)
+    service.send([health.entry("p", "brief", "Healthy", "", 5), health.entry("p", "usual", "Unhealthy", "", 0)], "")
+    assert service.valid() == []
+
+    next(service.watch({}, stream))
+    assert service.valid() == [("p", "brief", "Healthy"), ("p", "usual", "Unhealthy")]
+
+    later = time.time() + 10
+    monkeypatch.setattr(health.time, "time", lambda: later)
+    assert service.valid() == [("p", "usual", "Unhealthy")]
+
+    stream.is_active = lambda: False
+    assert service.valid() == []

@@ -233,3 +233,13 @@ def test_it_offers_each_version_of_the_health_service(places):
     plugin.remove()
 
     assert {"v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"} < set(introduction["versions"])
+
+
+def test_a_call_is_counted_whether_or_not_its_service_is_offered(plugin, call):
+    answers = [call(PREPARE)["code"], call(UNPREPARE, service="v1alpha3")["code"]]
+    plugin.services = ["v1"]
+    plugin.cease_serving()
+    plugin.serve()
+
+    assert [*answers, call(PREPARE, service="v1beta1")["code"]] == ["OK", "OK", "UNIMPLEMENTED"]
+    assert plugin.arrivals == {PREPARE: 2, UNPREPARE: 1}

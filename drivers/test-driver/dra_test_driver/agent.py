@@ -156,6 +156,12 @@ class Agent:
     def calls(self, driver: str) -> list[Json]:
         return self._plugins[driver].calls.history()
 
+    def arrivals(self, driver: str) -> dict[str, int]:
+        return dict(self._plugins[driver].arrivals)
+
+    def valid_health(self, driver: str) -> list[tuple[str, str, str]]:
+        return self._plugins[driver].health.valid()
+
     def prepared(self, driver: str) -> list[str]:
         return self._plugins[driver].devices.prepared()
 

@@ -8,8 +8,9 @@ import grpc
 
 from dra_test_driver import Json
 
+_USUAL_TIMEOUT = 30
+"""The kubelet forgets a report after this many seconds, unless that gives another time."""
 _SECONDS_BETWEEN_REPEATS = 10
-"""The kubelet forgets a report after 30 s."""
 
 
 def entry(pool: str, device: str, state: str, message: str, timeout: int) -> Json:
@@ -28,6 +29,8 @@ class Health:
         self._endings = 0
         self._unsent: dict[str, list[list[Json]]] = {}
         """These reports wait for a stream, by the instance of the driver that is to send them."""
+        self._sent: dict[tuple[str, str], tuple[str, float, grpc.ServicerContext]] = {}
+        """This has each device's last state, when that expires, and the stream that carried it."""
 
     def set(self, pool: str, device: str, state: str, message: str, timeout: int) -> None:
         with self._changed:
@@ -48,6 +51,11 @@ class Health:
             self._endings += 1
             self._changed.notify_all()
 
+    def valid(self) -> list[tuple[str, str, str]]:
+        """Return the pool, name and state of each device whose last report still holds."""
+        sent = list(self._sent.items())
+        return [(*key, state) for key, (state, expiry, stream) in sent if time.time() < expiry and stream.is_active()]
+
     def watch(self, _: Json, context: grpc.ServicerContext, instance: str = "") -> Iterator[Json]:
         endings = self._endings
         while context.is_active() and endings == self._endings:
@@ -55,6 +63,9 @@ class Health:
                 known = self._entries
                 reports = self._unsent.pop(instance, []) + ([list(known.values())] if self._repeats else [])
             for report in reports:
+                for each in report:
+                    expiry = time.time() + (each["timeout"] if each["timeout"] > 0 else _USUAL_TIMEOUT)
+                    self._sent[each["device"]["pool"], each["device"]["name"]] = (each["state"], expiry, context)
                 yield {"entries": [each | {"time": int(time.time())} for each in report]}
             with self._changed:
                 if self._entries is known and instance not in self._unsent and endings == self._endings:

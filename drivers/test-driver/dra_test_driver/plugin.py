@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -34,6 +35,7 @@ class Plugin:
         """`offered` names the devices to report to a 1.30 kubelet, which publishes slices for its drivers."""
         self.name = name
         self.calls = CallLog()
+        self.arrivals = Counter[str]()
         self.services = services
         self._places = places
         self._read_claim = read_claim
@@ -63,12 +65,14 @@ class Plugin:
             others = self._all_services(instance) if self.shares_socket else {}
             with self.calls.record("Start", instance=instance):
                 self._registrars[instance] = wire.Listener(
-                    self._registrar(instance), {wire.REGISTRATION: registration, **others}
+                    self._registrar(instance), {wire.REGISTRATION: registration, **others}, self.arrivals
                 )
 
     def serve(self, instance: str = "") -> None:
         if instance not in self._servers:
-            self._servers[instance] = wire.Listener(self._endpoint(instance), self._all_services(instance))
+            self._servers[instance] = wire.Listener(
+                self._endpoint(instance), self._all_services(instance), self.arrivals
+            )
 
     def cease_serving(self, instance: str = "", *, leave_socket: bool = False) -> None:
         if server := self._servers.pop(instance, None):

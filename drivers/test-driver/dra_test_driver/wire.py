@@ -4,6 +4,7 @@ import os
 import socket
 import stat
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -69,12 +70,25 @@ def _decoder(descriptor: Any) -> Callable[[bytes], Json]:
     )
 
 
+class _Counting(grpc.ServerInterceptor):
+    def __init__(self, arrivals: Counter[str]) -> None:
+        self._arrivals = arrivals
+
+    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        self._arrivals[handler_call_details.method.rpartition("/")[2]] += 1
+        return continuation(handler_call_details)
+
+
 class Listener:
     """A server on one socket, which appears only once it accepts connections."""
 
-    def __init__(self, path: Path, services: Mapping[Service, Mapping[str, Handler]]) -> None:
+    def __init__(
+        self, path: Path, services: Mapping[Service, Mapping[str, Handler]], arrivals: Counter[str] | None = None
+    ) -> None:
+        """`arrivals` counts its calls by method, whether or not it serves that."""
         self.path = path
-        self._server = grpc.server(ThreadPoolExecutor(max_workers=32))
+        counters: list[grpc.ServerInterceptor] = [] if arrivals is None else [_Counting(arrivals)]
+        self._server = grpc.server(ThreadPoolExecutor(max_workers=32), interceptors=counters)
         for service, handlers in services.items():
             methods = {name: _wrap(_method(service, name), handler) for name, handler in handlers.items()}
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.name, methods)])

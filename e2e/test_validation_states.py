@@ -113,7 +113,7 @@ def test_pod_whose_claim_takes_node_resources_cannot_be_resized(ns: Namespace) -
     sweep = Sweep(ns)
     pod = sweep.specimens("Pod")[0].body
     uses = [each.path for each in sweep.places(pod) if each.name == "ResourceRequirements.claims"]
-    stored = sweep.store(without(pod, *uses))  # The API server refuses to resize any pod whose containers name claims.
+    stored = sweep.store(without(pod, *uses))  # See pod-with-a-claim-cannot-be-resized.
     smaller = {"spec": {"containers": [{"name": "main-1", "resources": {"requests": {"cpu": "24m"}}}]}}
 
     def resize() -> list[tuple[str, str]]:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from dra_conformance.testing import Cluster, Drivers, Namespace, Scheduler, Template, throughout
+from dra_conformance.testing import Cluster, Driver, Drivers, Namespace, Scheduler, Template, comes_true, throughout
+from dra_conformance.testing.by_hand import reservation
 
 pytestmark = [
     pytest.mark.workload,
@@ -35,3 +36,29 @@ def test_pod_in_no_group_waits_for_a_claim_of_its_own(
                 pod.delete()
 
     assert not claim.is_allocated()
+
+
+@pytest.mark.disruptive
+@pytest.mark.known_bug("foreign-claim-crashes-the-kubelet")
+@pytest.mark.statements("kubelet-checks-owner-of-generated-claim")
+def test_kubelet_refuses_a_foreign_claim_of_a_pod_in_no_group(ns: Namespace, driver: Driver, cluster: Cluster) -> None:
+    """A pod whose status gives a claim that it does not own is not started, and the kubelet runs on."""
+    template = Template("absent")
+    claim = ns.create_claim(driver.device_class)
+    claim.allocate(driver.device())
+    pod = ns.create_pod("stranger", [template], fields={"schedulerName": "nobody.dra.test"})
+    claim.reserve(reservation(pod))
+    statuses = [{"name": template.name, "resourceClaimName": claim.name}]
+    binding = {"metadata": {"name": pod.name}, "target": {"name": driver.node}}
+
+    with cluster.stopped("kube-controller-manager"):  # It shares the check, and would crash too.
+        try:
+            cluster.api.patch(f"{pod.path}/status", {"status": {"resourceClaimStatuses": statuses}})
+            cluster.api.create(f"{pod.path}/binding", binding)
+            was_refused = comes_true(lambda: pod.events("FailedPrepareDynamicResources"))
+        finally:
+            with cluster.kubelet_stopped(driver.node):
+                pod.delete(force=True)
+
+    assert driver.history(claim) == [], "a generated claim was prepared for a pod that does not own it"
+    assert was_refused, "the kubelet did not refuse the pod"

@@ -8,7 +8,19 @@ from dra_conformance.report.model import ClusterRecord, Waiver
 from dra_conformance.report.waivers import today
 from samples import passing_report, saved, with_known_bug, with_outcome
 
-LANES = ("default", "allocators", "alpha", "disruptive", "failover", "gate-cycle", "gates-off", "skew", "upgrade")
+LANES = (
+    "default",
+    "allocators",
+    "alpha",
+    "disruptive",
+    "failover",
+    "gate-cycle",
+    "gates-off",
+    "load",
+    "recovery",
+    "skew",
+    "upgrade",
+)
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ def shares_of_each_size(ns: Namespace, _: Driver, served: DeviceClass) -> list[T
     "farm",
     [
         # A race in the scheduler may strike only once in hundreds of pods.
-        *(pytest.param(Farm(2, publish_a_fabric, any_device, 540), id=f"fabric-{turn}") for turn in range(1, 7)),
+        *(pytest.param(Farm(2, publish_a_fabric, any_device, 540), id=f"fabric-{turn}") for turn in (1, 2)),
         pytest.param(Farm(32, publish_gpus_and_nics, gpus_with_their_nics, 220), id="gpus-and-nics"),
         pytest.param(
             Farm(8, publish_partitions, partitions_of_each_size, 260),

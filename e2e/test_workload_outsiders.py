@@ -57,8 +57,9 @@ def test_kubelet_refuses_a_foreign_claim_of_a_pod_in_no_group(ns: Namespace, dri
             cluster.api.create(f"{pod.path}/binding", binding)
             was_refused = comes_true(lambda: pod.events("FailedPrepareDynamicResources"))
         finally:
-            with cluster.kubelet_stopped(driver.node):
-                pod.delete(force=True)
+            pod.delete(force=True)
+            ns.run_pod("plain", only_on=driver.node)  # The kubelet is back, if it has crashed.
+            cluster.restart_kubelet(driver.node)  # This notes a crash, which the end of the block would excuse.
 
     assert driver.history(claim) == [], "a generated claim was prepared for a pod that does not own it"
     assert was_refused, "the kubelet did not refuse the pod"

@@ -65,8 +65,8 @@ Thing = Callable[[Twin], Iterator[Pod]]
 """It yields a pod whenever that has reached a state that is to be compared."""
 
 
-def resize(twin: Twin, pod: Pod, container: str, among: str = "containers") -> None:
-    more = {"spec": {among: [{"name": container, "resources": {"requests": {"cpu": "40m"}}}]}}
+def resize(twin: Twin, pod: Pod, container: str) -> None:
+    more = {"spec": {"containers": [{"name": container, "resources": {"requests": {"cpu": "40m"}}}]}}
     try:
         twin.patch(f"{pod.path}/resize", more)
     except ApiError as error:
@@ -293,7 +293,7 @@ def test_pod_fares_as_its_twin_without_a_device(
 ) -> None:
     """Whatever ordinary thing is done to both, a pod with a device ends up as its twin, and all comes to rest."""
     driver = drivers.start(nodes=cluster.nodes[:2], health=True)
-    node = cluster.nodes[:2][int(ns.name[-1], 16) % len(driver.nodes)]
+    node = driver.nodes[int(ns.name[-1], 16) % len(driver.nodes)]
     if source == "extended":
         holders.serve(driver)
         holder = Twin(ns, "holder", node, limits={f"{driver.name}/widget": 1})

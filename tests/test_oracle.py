@@ -1,7 +1,11 @@
+from collections import Counter
+from random import Random
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from dra_conformance.checks.oracle import search
 from dra_conformance.checks.oracle.claims import ResourceClaim
 from dra_conformance.checks.oracle.inventory import Inventory
 from dra_conformance.checks.oracle.search import assignment, passed_over
@@ -235,11 +239,42 @@ def test_both_halves_agree_and_the_order_of_devices_does_not_matter(steps, rando
 
         assert (assignment([asked], [], Inventory.of(shuffled[::-1], classes), ["node-a"]) is None) == (picks is None)
         if picks:
-            results = [
-                dict(zip(("driver", "pool", "device"), pick.device.id, strict=True), request=pick.request.name)
-                | ({} if pick.share is None else {"shareID": "x"})
-                | {"consumedCapacity": {name: str(amount) for name, amount in (pick.share or {}).items()}}
-                for pick in picks
-            ]
-            met = ResourceClaim("new", asked.spec, {"devices": {"results": results}, "nodeName": "node-a"})
-            assert violations(met, [], inventory, "node-a") == []
+            assert violations(allocated(asked, picks), [], inventory, "node-a") == []
+
+
+def allocated(asked, picks):
+    results = [
+        dict(zip(("driver", "pool", "device"), pick.device.id, strict=True), request=pick.request.name)
+        | ({} if pick.share is None else {"shareID": "x"})
+        | {"consumedCapacity": {name: str(amount) for name, amount in (pick.share or {}).items()}}
+        for pick in picks
+    ]
+    return ResourceClaim(asked.name, asked.spec, {"devices": {"results": results}, "nodeName": "node-a"})
+
+
+def test_solver_meets_just_the_claims_that_trying_every_assignment_meets(monkeypatch):
+    answers = Counter()
+    for seed in range(600):
+        held = []
+        for number, (asked, slices, classes) in enumerate(questions(first_case(Random(seed)))):
+            question = ([ResourceClaim(f"claim-{number}", asked.spec)], held, Inventory.of(slices, classes), ["node-a"])
+            picks = assignment(*question)
+            with monkeypatch.context() as patch:
+                patch.setattr(search, "_MOST_TRIED", 0)
+                answers[picks is not None, assignment(*question) is not None] += 1
+            held += [allocated(question[0][0], picks)] if picks else []
+
+    assert answers.keys() == {(True, True), (False, False)}, answers
+
+
+@pytest.mark.parametrize(("wanted", "is_met"), [(12, True), (13, False)])
+def test_tight_fit_among_billions_of_ways_is_decided(wanted, is_met):
+    sockets = [0] * 11 + [1] * 11 + [2] * 11 + [3] * 12
+    devices = [{"name": f"core-{number}", **numa(socket)} for number, socket in enumerate(sockets)]
+    asked = claim({"count": wanted}, constraints=[{"matchAttribute": "d/numa"}])
+
+    picks = assignment([asked], [], Inventory.of([pool(devices=devices)], CLASSES), ["n"])
+
+    assert (picks and {pick.device.id.name for pick in picks}) == (
+        {f"core-{n}" for n in range(33, 45)} if is_met else None
+    )

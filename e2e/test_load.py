@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,6 +12,7 @@ import pytest
 from dra_conformance.testing import (
     Cluster,
     CounterConsumption,
+    Deadline,
     Device,
     DeviceClass,
     DeviceSpec,
@@ -28,6 +29,7 @@ from dra_conformance.testing import (
     Template,
     until,
 )
+from dra_conformance.testing.api_faults.proxy import Fault, behind_a_proxy
 from dra_conformance.testing.pod_status import condition_of
 from dra_conformance.testing.rush import Rush
 
@@ -83,26 +85,50 @@ def gpus_with_their_nics(ns: Namespace, driver: Driver, served: DeviceClass) -> 
     return [one, one, template(2)]
 
 
-def publish_partitions(driver: Driver, nodes: Sequence[str]) -> None:
+def publish_gpu(driver: Driver, node: str, gpu: int, attributes: Mapping[str, int]) -> None:
     """Each GPU is a pool of its own, since a slice of 1.34 may have only 32 counters."""
     devices = [
         DeviceSpec(
             f"p{kind}-{start}",
-            {"kind": kind},
+            {"kind": kind, **attributes},
             consumes=[CounterConsumption({f"memory-{each}": "1" for each in range(start, start + size)})],
         )
         for kind, places in PROFILES.items()
         for start, size in places
     ]
+    counters = {f"memory-{each}": "1" for each in range(8)}
+    driver.pools.publish(devices, Pool(f"{node}-gpu-{gpu}", node), counters=counters)
+
+
+def publish_partitions(driver: Driver, nodes: Sequence[str]) -> None:
     for node in nodes:
         for gpu in range(GPUS):
-            counters = {f"memory-{each}": "1" for each in range(8)}
-            driver.pools.publish(devices, Pool(f"{node}-gpu-{gpu}", node), counters=counters)
+            publish_gpu(driver, node, gpu, {})
 
 
 def partitions_of_each_size(ns: Namespace, driver: Driver, served: DeviceClass) -> list[Template]:
     small, half, whole = (ns.create_template(of_kind(driver, served, kind), name=f"p{kind}") for kind in PROFILES)
     return [small, half, small, whole, small]
+
+
+def publish_a_crowded_machine(driver: Driver, nodes: Sequence[str]) -> None:
+    """Eight GPUs with their partitions, and a NIC for each. Two of each share a PCIe root."""
+    for node in nodes:
+        for gpu in range(GPUS):
+            publish_gpu(driver, node, gpu, {"gpu": gpu, "root": gpu // 2})
+        nics = [DeviceSpec(f"nic-{number}", {"kind": "nic", "root": number // 2}) for number in range(GPUS)]
+        driver.pools.publish(nics, Pool(f"{node}-nics", node))
+
+
+def partitions_that_belong_together(ns: Namespace, driver: Driver, served: DeviceClass) -> list[Template]:
+    """There are millions of ways to choose such devices on one node, so the oracle needs its solver."""
+
+    def template(kind: str, count: int, nics: int, together: str) -> Template:
+        requests = [of_kind(driver, served, kind, count), of_kind(driver, served, "nic", nics)]
+        constraints = [driver.constraint(together, [requests[0].name]), driver.constraint("root")]
+        return ns.create_template(*requests, name=f"p{kind}-{count}", constraints=constraints)
+
+    return [template("1g", 4, 1, "gpu"), template("3g", 2, 1, "gpu"), template("7g", 2, 2, "root")]
 
 
 def publish_shared_nics(driver: Driver, nodes: Sequence[str]) -> None:
@@ -141,6 +167,14 @@ def shares_of_each_size(ns: Namespace, _: Driver, served: DeviceClass) -> list[T
             marks=pytest.mark.gates(DRAPartitionableDevices=True),
         ),
         pytest.param(
+            Farm(6, publish_a_crowded_machine, partitions_that_belong_together, 54),
+            id="tight",
+            marks=[
+                pytest.mark.gates(DRAPartitionableDevices=True),
+                pytest.mark.known_bug("rejected-partition-keeps-its-counter", provoked=False),
+            ],
+        ),
+        pytest.param(
             Farm(12, publish_shared_nics, shares_of_each_size, 210),
             id="shares",
             marks=pytest.mark.gates(DRAConsumableCapacity=True),
@@ -166,6 +200,28 @@ def test_rush_gets_all_that_there_is_and_no_more(ns: Namespace, drivers: Drivers
     rush.assert_valid()
 
     rush.finish()
+
+
+@pytest.mark.disruptive
+@pytest.mark.known_bug("forgotten-claim-is-made-again")
+@pytest.mark.statements("template-yields-a-claim-for-each-pod")
+def test_rush_that_outruns_the_controllers_watch_gets_one_claim_each(
+    ns: Namespace, drivers: Drivers, cluster: Cluster
+) -> None:
+    """A controller that has yet to hear of the many claims that it has made does not make them again."""
+    driver = drivers.offer(0)
+    rush = Rush(ns, driver, 2)
+    publish_a_fabric(driver, rush.nodes)
+    template = ns.create_template(DeviceClass(f"late.{driver.name}", driver.name))
+    lag = Fault("lag", "kube-controller-manager", "resourceclaims", seconds=Deadline.MANY_PODS)
+
+    with behind_a_proxy(ns.context, cluster) as proxy, proxy.bringing_about(lag, ns.context):
+        rush.create_pods([template] * 120)
+        driver.create_class("late")
+        rush.wait_bound()
+        ns.create_unscheduled_pod("last", [template]).claim(template)  # The controller has then seen the bindings.
+
+    rush.assert_one_claim_each()
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ LANES = (
     "default",
     "allocators",
     "alpha",
+    "api-faults",
     "disruptive",
     "failover",
     "gate-cycle",
@@ -127,7 +128,10 @@ def test_a_narrowed_gate_says_so(gate, reports):
     status, printed = gate({"default": reports["default"]}, "--lanes=default")
 
     assert status == 0
-    assert "PASS (gate on v1.34.3, narrowed to default, without allocators, alpha, disruptive, failover" in printed
+    assert (
+        "PASS (gate on v1.34.3, narrowed to default, without allocators, alpha, api-faults, disruptive, failover"
+        in printed
+    )
 
 
 def test_a_gate_narrowed_to_nothing_that_applies_does_not_pass(gate, reports):

@@ -60,10 +60,10 @@ OF_THE_KUBELET = [
     before_the_start(node.unallocated_claim, ["is-allocated"], "prescheduled-pod-starts-once-its-claims-are-ready"),
     before_the_start(node.full_reservations, ["get-room"], "kubelet-rechecks-refused-pod"),
     before_the_start(node.driver_absent_at_the_start, RETURNS, "absent-driver-holds-pod-back"),
-    before_the_start(node.failing_prepare, [*MENDS, "ceases-to-time-out"], "prepare-failure-is-reported-and-retried"),
+    before_the_start(node.failing_prepare, [*MENDS, "ceases-to-hang"], "prepare-failure-is-reported-and-retried"),
     before_the_start(node.prepared_namesake, ["is-unprepared"], "kubelet-rechecks-refused-pod"),
     Row(node.driver_absent_at_the_end, RETURNS, "unprepare-failure-is-retried"),
-    Row(node.failing_unprepare, [*MENDS, "ceases-to-time-out"], "unprepare-failure-is-retried"),
+    Row(node.failing_unprepare, [*MENDS, "ceases-to-hang"], "unprepare-failure-is-retried"),
     Row(node.failing_unprepare_of_a_finished_pod, ["ceases-to-fail"], "kubelet-unprepares-finished-pod"),
     Row(node.failing_unprepare_of_a_removed_pod, ["ceases-to-fail"], "kubelet-unprepares-each-prepared-claim"),
     Row(

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import pytest
 
-from dra_conformance.testing import Driver, Drivers, HealthReport, Json, Namespace, Pod, Rest, until
+from dra_conformance.testing import Driver, Drivers, HealthReport, Json, Namespace, Pod, Rest, comes_true, until
+from dra_conformance.testing.by_hand import ByHand
+from dra_conformance.testing.refusals import BINDING, Write, refusing, wait_failed_attempt
 
 pytestmark = [pytest.mark.recovery, pytest.mark.versions(since="1.34"), pytest.mark.statements(*Rest.STATEMENTS)]
 
@@ -107,3 +109,36 @@ def test_health_that_is_reported_once_stays_shown(ns: Namespace, drivers: Driver
     story(driver, pod, report)
 
     rest.check()
+
+
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.known_bug("finalizer-outlasts-the-allocation")
+@pytest.mark.statements("claim-finalizer-goes-with-the-allocation")
+def test_finalizer_goes_though_its_first_removal_was_refused(ns: Namespace, drivers: Drivers) -> None:
+    """The controller removes its finalizer from a claim that it has freed, as soon as it can."""
+    by_hand = ByHand(ns, drivers.offer(0))
+    claim = by_hand.claim("claim")
+    pod = ns.create_unscheduled_pod("user", [claim])
+    by_hand.allocate(claim, pod)
+
+    with refusing(ns, Write("UPDATE", "resourceclaims", f"object.metadata.name == '{claim.name}'")):
+        pod.delete()
+        claim.wait_deallocated()
+        by_hand.wait_controller_caught_up()
+
+    assert comes_true(lambda: "finalizers" not in claim.get()["metadata"]), "the deallocated claim keeps its finalizer"
+
+
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+@pytest.mark.known_bug("failed-binding-leaves-its-devices-taken", provoked=False)
+@pytest.mark.statements("unused-claim-is-deallocated")
+def test_claim_is_freed_when_a_pod_that_could_not_be_bound_is_deleted(ns: Namespace, drivers: Drivers) -> None:
+    """The devices that were allocated for a pod are free again once it has gone, also if it was never bound."""
+    claim = ns.create_claim(drivers.offer(1).device_class)
+
+    with refusing(ns, BINDING):
+        pod = ns.create_parked_pod("user", [claim])
+        wait_failed_attempt(pod)
+        pod.delete()
+
+    assert comes_true(lambda: not claim.is_allocated()), "the claim stays allocated, though its only pod has gone"

@@ -50,6 +50,11 @@ class Twin:
     def run(self, *containers: Container, fields: Json | None = None) -> Pod:
         pod = self.create(*containers, fields=fields)
         pod.wait_running()
+        return self.served(pod, containers[0].name if containers else "main")
+
+    def served(self, pod: Pod, container: str = "main") -> Pod:
+        """Require that the container got a device just if it asked for one, while its log can still tell."""
+        assert len(pod.devices(container)) == len(self.uses) + len(self.limits)
         return pod
 
     def workload(self, kind: str, *, anywhere: bool = False, exits: int | None = None, **spec: object) -> Workload:
@@ -127,7 +132,7 @@ def has_its_sidecar_restart(twin: Twin) -> Iterator[Pod]:
 def has_its_init_container_fail(twin: Twin) -> Iterator[Pod]:
     pod = twin.create(twin.container("init", role="init", exits=1), twin.container())
     pod.wait_finished("Failed")
-    yield pod
+    yield twin.served(pod, "init")
 
 
 def passes_its_deadline(twin: Twin) -> Iterator[Pod]:
@@ -201,7 +206,7 @@ def preempts(twin: Twin) -> Iterator[Pod]:
 
 def is_rolled_out(twin: Twin) -> Iterator[Pod]:
     deployment = twin.workload("Deployment")
-    old = deployment.wait_only_pod()
+    old = twin.served(deployment.wait_only_pod())
     deployment.roll_out()
     yield deployment.wait_only_pod(after=old)
     yield old
@@ -209,19 +214,20 @@ def is_rolled_out(twin: Twin) -> Iterator[Pod]:
 
 def is_replaced_under_its_name(twin: Twin) -> Iterator[Pod]:
     stateful_set = twin.workload("StatefulSet")
-    old = stateful_set.wait_only_pod()
+    old = twin.served(stateful_set.wait_only_pod())
     old.delete(wait=False)
     yield stateful_set.wait_only_pod(after=old)
 
 
 def is_retried_by_a_job(twin: Twin) -> Iterator[Pod]:
     job = twin.workload("Job", exits=1, backoffLimit=1)
-    yield from job.wait_pods("has failed twice", lambda pods: [p["status"]["phase"] for p in pods] == ["Failed"] * 2)
+    tries = job.wait_pods("has failed twice", lambda pods: [p["status"]["phase"] for p in pods] == ["Failed"] * 2)
+    yield from map(twin.served, tries)
 
 
 def is_drained(twin: Twin) -> Iterator[Pod]:
     deployment = twin.workload("Deployment", anywhere=True)
-    old = deployment.wait_only_pod()
+    old = twin.served(deployment.wait_only_pod())
     node = f"/api/v1/nodes/{old.node}"
     twin.patch(node, {"spec": {"unschedulable": True}})
     try:

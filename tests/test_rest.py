@@ -57,6 +57,7 @@ SPOILT = [
         "reservation-of-a-live-pod-is-kept",
         {"claims": [changed(CLAIM, "status", reservedFor=[{"resource": "things", "uid": "thing"}])]},
     ),
+    ("reservation-of-a-live-pod-is-kept", {"claims": [], "prepared": {}} | NO_CONTAINER),
     (
         "unused-claim-is-deallocated",
         {"pods": [], "claims": [changed(NAMED, "status", reservedFor=[])], "prepared": {}} | NO_CONTAINER,
@@ -85,6 +86,19 @@ def test_one_story_is_no_disagreement():
     assert disagreements(GOOD) == []
     assert disagreements(replace(GOOD, pods=[starting], **NO_CONTAINER)) == []
     assert disagreements(replace(GOOD, pods=[starting], prepared={"d": set()}, **NO_CONTAINER)) == []
+
+
+def test_reservation_that_no_controller_looks_at_may_stay():
+    entries = [{"resource": "pods", "uid": "stranger"}, {"apiGroup": "dra.test", "resource": "pods", "uid": "thing"}]
+    reserved = changed(NAMED, "status", reservedFor=entries)
+
+    assert disagreements(Accounts(claims=[reserved], kept_by_hand={"stranger"})) == []
+
+
+def test_claim_that_the_test_allocated_for_nobody_may_stay_so():
+    unused = changed(NAMED, "status", reservedFor=[])
+
+    assert disagreements(Accounts(claims=[unused], kept_by_hand={"claim"})) == []
 
 
 @pytest.mark.parametrize(("statement", "change"), SPOILT)

@@ -358,7 +358,7 @@ def explored(command, monkeypatch):
                 raise trouble
             yield SimpleNamespace(info=None)
 
-        def exploration(_, book, __, write):
+        def exploration(_, book, __, ___, write):
             def play(_):
                 book.counts.update(["claims met", "pods"])
                 for labels in faults:
@@ -373,6 +373,7 @@ def explored(command, monkeypatch):
         subject = SimpleNamespace(version=None, versions=alpha_spec("1.34.3").versions, told={})
         target = SimpleNamespace(build=subject, check=lambda _: None, open=start, exact=lambda options: options)
         monkeypatch.setattr(explore, "Host", lambda: None)
+        monkeypatch.setattr(explore.isolated, "catalogue", list)
         monkeypatch.setattr(explore, "KindProvider", lambda *_: target)
         monkeypatch.setattr(explore, "Exploration", exploration)
         return command("explore", "--artifacts=out")[0]

@@ -1,16 +1,20 @@
 import ast
 import itertools
 from random import Random
+from typing import get_args
 
 import pytest
 import yaml
 
 from dra_conformance import cli
 from dra_conformance.checks.oracle.claims import ResourceClaim
+from dra_conformance.checks.oracle.inventory import Inventory
+from dra_conformance.checks.oracle.search import assignment
 from dra_conformance.config.known_bugs import CaseFailure, Signature
 from dra_conformance.config.version import Version
 from dra_conformance.explore import findings, summary
 from dra_conformance.explore.allocation.features import AllocationProblem
+from dra_conformance.explore.allocation.forms import Form, in_another_form
 from dra_conformance.explore.allocation.generator import allocation_cases
 from dra_conformance.explore.fuzzer import Fuzzer, shrink
 from dra_conformance.explore.lifecycle.generator import LifecycleModel, lifecycle_cases
@@ -165,7 +169,7 @@ def test_every_step_of_a_lifecycle_makes_sense_where_it_stands():
     cases = [generator.steps_of(drawn) for drawn in itertools.islice(generator.inputs, 500)]
 
     assert [LifecycleModel.of(steps).steps for steps in cases] == cases
-    assert len({step.method for steps in cases for step in steps}) == 8
+    assert len({step.method for steps in cases for step in steps}) == 9
 
 
 def test_finding_is_a_test_with_manifests_and_the_clusters_words_stay_text():
@@ -189,3 +193,35 @@ def test_finding_is_a_test_with_manifests_and_the_clusters_words_stay_text():
 def test_version_that_is_too_old_is_refused_at_once(capsys):
     assert cli.main(["explore", "--kubernetes", "1.31"]) == 2
     assert "1.33 or later" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", get_args(Form))
+def test_oracle_answers_alike_in_each_form_of_an_inventory(form):
+    generator = allocation_cases(SPEC, Random(2))
+    answers = set()
+    for steps in filter(None, map(generator.steps_of, itertools.islice(generator.inputs, 200))):
+        published = steps[0].arguments["manifests"]
+        asked = next(step for step in steps if step.method.startswith("ask")).arguments["manifests"][0]
+
+        def can_be_met(bodies, asked=asked):
+            classes = {body["metadata"]["name"]: body["spec"] for body in bodies if body["kind"] == "DeviceClass"}
+            inventory = Inventory.of([body["spec"] for body in bodies if body["kind"] == "ResourceSlice"], classes)
+            return assignment([ResourceClaim("new", asked["spec"])], [], inventory, ["node-a"]) is not None
+
+        answers.add((can_be_met(published), can_be_met(in_another_form(published, form))))
+
+    assert answers == {(True, True), (False, False)}
+
+
+def test_pod_waits_only_where_a_step_that_could_wake_it_follows():
+    generator = allocation_cases(SPEC, Random(1))
+    cases = map(generator.steps_of, itertools.islice(generator.inputs, 300))
+
+    following = {
+        after and after.method
+        for steps in cases
+        for step, after in itertools.zip_longest(steps, steps[1:])
+        if "waits" in step.arguments
+    }
+
+    assert following == {"publish", "release"}

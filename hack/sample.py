@@ -22,7 +22,7 @@ VERSIONS = ("1.34.3", "1.30.3")
 
 _SIDE_BY_SIDE = 3
 """So many tests of a file are taken where they share the cluster, and otherwise one."""
-_MOST_SECONDS = 180
+_MOST_SECONDS = 90
 """A file whose quickest test takes longer is left to the nightly lanes, since CI has 35 minutes for everything."""
 
 

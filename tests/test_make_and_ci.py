@@ -87,7 +87,8 @@ def test_ci_runs_something_of_every_file_that_its_versions_can_run(catalogue):
     sampled = {id.partition("::")[0] for ids in sample.samples(catalogue).values() for id in ids}
     runnable = files((lane, version) for lane in lane_names() for version in sample.VERSIONS)
 
-    assert runnable - files(sample.WHOLE) - sampled <= {"e2e/test_gated_fields.py"}  # Its one test takes minutes.
+    too_slow = {"e2e/test_gated_fields.py", "e2e/test_outages.py"}
+    assert runnable - files(sample.WHOLE) - sampled <= too_slow
     assert len(runnable) > 30
     for lane, version in sample.WHOLE:
         assert f"LANE={lane}" in (data_root() / ".ci/run").read_text()

@@ -9,6 +9,7 @@ from itertools import chain
 
 import pytest
 
+from dra_conformance.base.errors import HarnessError
 from dra_conformance.testing import (
     Cluster,
     CounterConsumption,
@@ -215,12 +216,14 @@ def test_rush_that_outruns_the_controllers_watch_gets_one_claim_each(
     template = ns.create_template(DeviceClass(f"late.{driver.name}", driver.name))
     lag = Fault("lag", "kube-controller-manager", "resourceclaims", seconds=Deadline.MANY_PODS)
 
-    with behind_a_proxy(ns.context, cluster) as proxy, proxy.bringing_about(lag, ns.context):
+    with behind_a_proxy(ns.context, cluster) as proxy, proxy.bringing_about(lag, ns.context) as trace:
         rush.create_pods([template] * 120)
         driver.create_class("late")
         rush.wait_bound()
         ns.create_unscheduled_pod("last", [template]).claim(template)  # The controller has then seen the bindings.
 
+    if not trace.has_struck:
+        raise HarnessError("the controller's watch was never held back, so nothing was shown")
     rush.assert_one_claim_each()
 
 

@@ -267,6 +267,13 @@ def test_solver_meets_just_the_claims_that_trying_every_assignment_meets(monkeyp
     assert answers.keys() == {(True, True), (False, False)}, answers
 
 
+def test_solver_passes_over_a_constraint_of_no_known_kind(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_TRIED", 0)
+    asked = claim({"count": 1}, constraints=[{}])
+
+    assert assignment([asked], [], Inventory.of([pool(devices=[{"name": "only"}])], CLASSES), ["n"])
+
+
 @pytest.mark.parametrize(("wanted", "is_met"), [(12, True), (13, False)])
 def test_tight_fit_among_billions_of_ways_is_decided(wanted, is_met):
     sockets = [0] * 11 + [1] * 11 + [2] * 11 + [3] * 12

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dra_conformance.testing import Cluster, Container, Device, DeviceSpec, Drivers, Namespace, Scheduler, until
+from dra_conformance.testing import Cluster, Container, Device, DeviceSpec, Drivers, Namespace, Pool, Scheduler, until
 from dra_conformance.testing.inventories import AwkwardInventory, Place, SliceSpec
 from dra_conformance.testing.kube_scheduler import scheduler_configured
 
@@ -82,3 +82,39 @@ def test_pods_go_where_the_largest_part_of_the_devices_stays_free(
             ns.delete_pods()
             until("the claims to go", ns.claims, equals=[])
             scheduler.wait_caught_up()  # Its slice would count for the class without selectors, so that comes first.
+
+
+@pytest.mark.disruptive
+@pytest.mark.nodes(2)
+@pytest.mark.gates(DRAConsumableCapacity=True)
+@pytest.mark.statements("scoring-counts-devices-of-extended-resources")
+@pytest.mark.parametrize(
+    "capacity",
+    [
+        pytest.param({"memory": "1Gi"}, id="with-capacity"),
+        pytest.param({}, id="without-capacity", marks=pytest.mark.known_bug("scoring-overlooks-shares")),
+    ],
+)
+def test_device_with_a_share_counts_as_allocated(
+    ns: Namespace, drivers: Drivers, cluster: Cluster, scheduler: Scheduler, capacity: dict[str, str]
+) -> None:
+    """Under MostAllocated, a pod goes to the node on which most of the devices have a share, and not to an idle one."""
+    driver = drivers.offer(0)
+    sizes = dict(zip(cluster.nodes, (4, 2), strict=False))  # With no share counted, the small node would be the fuller.
+    busy = cluster.nodes[0]
+    for node, size in sizes.items():
+        shareable = {"allowMultipleAllocations": True}
+        devices = [DeviceSpec(name, {"name": name}, shareable, capacity) for name in numbered("dev", size)]
+        driver.pools.publish(devices, Pool(node, node))
+    resource = f"{driver.name}/widget"
+    driver.create_class("widgets", resource=resource)
+    for name in numbered("dev", 3):
+        scheduler.allocates(driver.request(selectors=[f'{driver.attribute("name")} == "{name}"']), only_on=busy)
+    strategy = {"type": "MostAllocated", "resources": [{"name": resource, "weight": 1}]}
+
+    with scheduler_configured(
+        ns, cluster, {"NodeResourcesFit": {"scoringStrategy": strategy}}, scoring=["NodeResourcesFit"]
+    ):
+        node = ns.create_parked_pod("packed", [], [Container("main", limits={resource: 1})]).wait_scheduled()
+
+    assert node == busy, "the pod went to the idle node, as if the other's devices had no shares"

@@ -12,6 +12,7 @@ import pytest
 from dra_conformance.base.errors import HarnessError
 from dra_conformance.testing import (
     Cluster,
+    Component,
     CounterConsumption,
     Deadline,
     Device,
@@ -19,6 +20,7 @@ from dra_conformance.testing import (
     DeviceSpec,
     Driver,
     Drivers,
+    Json,
     ListedPod,
     Namespace,
     Pod,
@@ -36,6 +38,7 @@ from dra_conformance.testing.rush import Rush
 
 pytestmark = [pytest.mark.load, pytest.mark.versions(since="1.34"), pytest.mark.alone]
 
+CONTROLLERS: Component = "kube-controller-manager"
 GPUS = 8
 PROFILES = {"1g": [(start, 1) for start in range(7)], "3g": [(0, 4), (4, 4)], "7g": [(0, 8)]}
 """Each partition of a GPU has some of its eight slices of memory, given as the first and their number."""
@@ -214,7 +217,7 @@ def test_rush_that_outruns_the_controllers_watch_gets_one_claim_each(
     rush = Rush(ns, driver, 2)
     publish_a_fabric(driver, rush.nodes)
     template = ns.create_template(DeviceClass(f"late.{driver.name}", driver.name))
-    lag = Fault("lag", "kube-controller-manager", "resourceclaims", seconds=Deadline.MANY_PODS)
+    lag = Fault("lag", CONTROLLERS, "resourceclaims", seconds=Deadline.MANY_PODS)
 
     with behind_a_proxy(ns.context, cluster) as proxy, proxy.bringing_about(lag, ns.context) as trace:
         rush.create_pods([template] * 120)
@@ -225,6 +228,39 @@ def test_rush_that_outruns_the_controllers_watch_gets_one_claim_each(
     if not trace.has_struck:
         raise HarnessError("the controller's watch was never held back, so nothing was shown")
     rush.assert_one_claim_each()
+
+
+@pytest.mark.disruptive
+@pytest.mark.known_bug("workers-share-the-templates-annotations", provoked=False)
+@pytest.mark.statements("generated-claim-names-its-entry", "generated-claim-has-the-templates-metadata")
+def test_claims_that_are_generated_at_once_are_not_mixed_up(ns: Namespace, drivers: Drivers, cluster: Cluster) -> None:
+    """Each of the claims that the controller makes from one template at one moment is as if it were the only one."""
+    given = {f"dra.test/note-{number}": "kept" for number in range(2000)}  # Long work on each makes the workers meet.
+    template = ns.create_template(drivers.offer(0).device_class, annotations=given)
+    entries = [template.entry.named(f"entry-{number}") for number in range(90)]  # See forgotten-claim-is-made-again.
+
+    def annotations() -> dict[str, Json]:
+        cluster.assert_no_panic(CONTROLLERS)
+        claims = (claim["metadata"] for claim in ns.objects("ResourceClaim"))
+        return {each["ownerReferences"][0]["name"]: each["annotations"] for each in claims}
+
+    with cluster.risking_a_crash(CONTROLLERS, ns.delete_pods):
+        with cluster.stopped(CONTROLLERS):
+            for entry in entries:
+                ns.create_unscheduled_pod(entry.name, [entry])
+
+        made = until(
+            "a claim for each pod",
+            annotations,
+            lambda found: len(found) == len(entries),
+            show=len,
+            pause=lambda: time.sleep(1),
+        )
+
+    named = {entry: found.get("resource.kubernetes.io/pod-claim-name") for entry, found in made.items()}
+    wrong = {entry: name for entry, name in named.items() if name != entry}
+    assert not wrong, f"claims name the entries of other pods: {wrong}"
+    assert [entry for entry, found in made.items() if not given.items() <= found.items()] == []
 
 
 @pytest.mark.slow

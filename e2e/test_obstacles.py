@@ -124,13 +124,14 @@ OF_THE_SCHEDULER = [
     Row(control_plane.unready_device, ["fails"], "binding-failure-clears-the-allocation", with_conditions),
 ]
 
-wakes_no_pod = [pytest.mark.known_bug("deleted-slice-wakes-no-pod")]
+by_a_slice, by_a_claim = ([pytest.mark.known_bug(f"deleted-{kind}-wakes-no-pod")] for kind in ("slice", "claim"))
 
-# Such a pool can hold up other tests' pods, so it never stands for long.
-OF_UNSOUND_POOLS = [
+# These never stand for long. An unsound pool can hold up other tests' pods, and those tests' objects hide the bugs.
+ONLY_ALONE = [
     Row(control_plane.incomplete_pool, ["gets-its-slice", "is-recounted"], REPUBLISHED, [pytest.mark.hazardous]),
     Row(control_plane.invalid_pool, ["is-edited", "gets-a-new-generation"], REPUBLISHED, [pytest.mark.hazardous]),
-    Row(control_plane.newer_generation, ["is-deleted"], "pool-generation-may-be-reset", wakes_no_pod),
+    Row(control_plane.newer_generation, ["is-deleted"], "pool-generation-may-be-reset", by_a_slice),
+    Row(control_plane.unprotected_holder, ["is-deleted"], FREED, by_a_claim),
 ]
 
 
@@ -185,7 +186,7 @@ def test_pod_does_not_wait_for_the_periodic_sync(scene: Scene, row: Row, ending:
 
 
 @pytest.mark.serial  # Other tests' objects would also wake a waiting pod.
-@pytest.mark.parametrize(("row", "ending"), [cell(*each) for each in cells(OF_THE_SCHEDULER, OF_UNSOUND_POOLS)])
+@pytest.mark.parametrize(("row", "ending"), [cell(*each) for each in cells(OF_THE_SCHEDULER, ONLY_ALONE)])
 def test_end_of_an_obstacle_wakes_the_pod(scene: Scene, row: Row, ending: str) -> None:
     """The scheduler tries a waiting pod again on the one change that ends its obstacle."""
     with row.obstacle(scene, ending) as goal:

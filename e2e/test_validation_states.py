@@ -72,6 +72,20 @@ def test_pod_as_a_whole_has_no_claims(ns: Namespace) -> None:
     assert refusal == ([("spec.resources.claims", FORBIDDEN)] if is_kept else [])
 
 
+@pytest.mark.known_bug("wrong-field-is-blamed")
+@pytest.mark.statements("pod-claim-source-is-an-object-name")
+def test_invalid_name_of_a_generated_claim_is_refused_at_its_own_path(ns: Namespace) -> None:
+    """The refusal of an invalid claim name in a pod's status names that field."""
+    sweep = Sweep(ns)
+    pod = sweep.specimens("Pod")[0].body
+    stored = sweep.store(pod)
+    invalid = with_value(pod, ("status", "resourceClaimStatuses", 1, "resourceClaimName"), "No_Name")
+
+    blamed = {path for path, _ in causes(lambda: sweep.try_status(stored, invalid))}
+
+    assert "status.resourceClaimStatuses[1].resourceClaimName" in blamed, f"the refusal blames {sorted(blamed)}"
+
+
 @pytest.mark.statements("mirror-pod-has-no-claims")
 def test_mirror_pod_has_no_claims(ns: Namespace) -> None:
     """Whoever creates it, a mirror pod that names a claim or a template is invalid."""

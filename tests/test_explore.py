@@ -103,6 +103,32 @@ def test_finding_that_did_not_come_again_hides_nothing():
     assert summary.figures(triage, 60)["findings"] == []
 
 
+def panic_in(function):
+    stack = f"goroutine 4 [running]:\nk8s.io/dra/tracker.(*Tracker).{function}(0x1)\n\tk8s.io/dra/tracker.go:646"
+    return failure("all", rule="crash", text=f"crashed\npanic: runtime error: index out of range [2]\n\n{stack}")
+
+
+@pytest.mark.parametrize(
+    ("function", "comes_again", "expected"),
+    [
+        ("other", False, [("panic-in-tracker-tracker-other", True)]),
+        ("other", True, [("crash-all", False)]),
+        ("syncSlice", False, []),
+    ],
+)
+def test_unknown_panic_is_one_finding_whether_or_not_it_comes_again(function, comes_again, expected):
+    triage, panic = Triage(known_causes(SPEC), strict=False), panic_in(function)
+    triage.note_panics("allocation", [], [panic, failure("all"), panic])
+    triage.end_shrinking("allocation", [], panic)
+    for finding in triage.findings:
+        triage.conclude(finding, [panic] * comes_again)
+
+    triage.confirm_races()
+
+    assert [(each.name, each.is_race) for each in triage.findings] == expected
+    assert summary.figures(triage, 60)["unconfirmed"] == []
+
+
 def test_known_bug_is_not_set_aside_where_it_is_fixed():
     old, new = ({cause.bug for cause in known_causes(alpha_spec(version))} for version in ("1.34.3", "1.36.2"))
 
@@ -118,6 +144,13 @@ def test_eviction_of_a_later_pod_that_tolerates_the_taint_is_the_known_bug():
 
     assert bugs_of(failure(*LifecycleModel.of(steps).labels, rule="pods run")) == ["tolerated-taint-evicts"]
     assert bugs_of(failure(*LifecycleModel.of(steps[::2]).labels, rule="pods run")) == []
+
+
+@pytest.mark.parametrize(("source", "kept"), [("shared", 3), ("group", 2)])
+def test_no_member_is_expected_to_run_on_the_tainted_device_that_its_group_keeps(source, kept):
+    create = CaseStep("create", {"pod": "a", "holds": [source]})
+
+    assert len(LifecycleModel.of([create, CaseStep("taint", {"pod": "a"}), create]).steps) == kept
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,9 @@
 import pytest
 
 from dra_conformance.config.features import BASELINE, GATES
-from dra_conformance.config.known_bugs import CaseFailure, known_bugs
+from dra_conformance.config.known_bugs import CaseFailure, excusable_on, known_bugs
 from dra_conformance.config.version import NEWEST_MINOR, Version
+from samples import alpha_spec
 
 FIXES = {
     "all-with-counters-crashes-the-scheduler": ["1.35.6", "1.36.2"],
@@ -90,6 +91,19 @@ def test_early_unprepare_is_known_for_each_claim_of_a_force_deleted_pod(claim, e
     assert known_bugs()["force-deleted-pod-unprepared-early"].predicts(failure) == excused
 
 
+@pytest.mark.parametrize(
+    ("violation", "excused"),
+    [
+        ("device d/p/gpu-0 is allocated to both request a of claim one and request a of claim two", True),
+        ("capacity d/bandwidth of device d/p/nic is 100, but 110 of it was allocated", True),
+        ("counter shared/memory of pool d/p is 1, but 2 of it was allocated", True),
+        ("request a of claim one got 2 devices, and not 1", False),
+    ],
+)
+def test_race_of_a_rush_is_known_where_only_the_history_shows_it(violation, excused):
+    assert known_bugs()["rush-allocates-a-device-twice"].predicts(f"invalid allocation: {violation}") == excused
+
+
 def test_each_bug_has_a_url_of_upstream():
     assert [
         name for name, bug in known_bugs().items() if not bug.url.startswith("https://github.com/kubernetes/")
@@ -132,3 +146,17 @@ def test_a_test_declares_the_gates_of_its_bugs(catalogue):
         ("untimed-allocation-is-refused", "DRADeviceBindingConditions"),
         ("capacity-of-the-wrong-device", "DRAConsumableCapacity"),
     }
+
+
+@pytest.mark.parametrize(
+    ("version", "function", "excused"),
+    [("1.36.3", "syncSlice", True), ("1.36.3", "applyPatches", False), ("1.38.0", "syncSlice", False)],
+)
+def test_crash_that_tests_cause_together_is_known_by_its_stack_in_any_test(version, function, excused):
+    failure = (
+        "kube-scheduler-node restarted by itself\npanic: runtime error: index out of range [2] with length 2\n"
+        f"goroutine 4 [running]:\nk8s.io/dra/tracker.(*Tracker).{function}(0x1)\n\ttracker.go:1\n"
+        "k8s.io/dra/tracker.(*Tracker).syncSlice(0x1)"
+    )
+
+    assert any(bug.predicts(failure) for bug in excusable_on(alpha_spec(version), []).values()) == excused

@@ -156,7 +156,7 @@ def test_pod_waits_while_its_claim_cannot_be_recorded(
 
         assert pod.started_containers() == []
 
-    pod.wait_running(hurry=True)
+    pod.wait_running(deadline=Deadline.KUBELET_RETRY)
     assert pod.devices() == claim.devices()
 
 

@@ -252,7 +252,7 @@ def test_runtime_restarts_under_pods_with_devices(
         new = ns.create_pod("new", [coming])
         worker_driver.wait_call(PREPARE, coming)
         cluster.restart_runtime(worker_driver.node)
-    new.wait_running(hurry=True)
+    new.wait_running(deadline=Deadline.KUBELET_RETRY)
 
     assert new.devices() == coming.devices()
     assert (old.running_containers(), old.devices_now()) == (containers, used.devices())

@@ -6,6 +6,7 @@ import pytest
 
 from dra_conformance.testing import DeviceClass, Drivers, Namespace, Pool, Scheduler
 from dra_conformance.testing.pod_status import condition_of
+from dra_conformance.testing.refusals import Write, refusing
 from dra_conformance.testing.rush import Rush
 
 pytestmark = [
@@ -22,6 +23,8 @@ pytestmark = [
         ],
     ),
 ]
+
+PAIRS = 100
 
 
 @pytest.mark.known_bug("gang-trips-over-its-own-allocation", provoked=False)
@@ -47,6 +50,7 @@ def test_gang_with_nothing_in_its_way_is_bound_without_an_error(
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.known_bug("gangs-get-one-device-twice", provoked=False)
 @pytest.mark.statements(
     "group-template-yields-one-claim", "device-in-flight-is-taken", "class-change-wakes-a-waiting-pod"
 )
@@ -66,3 +70,27 @@ def test_rush_of_gangs_is_bound_whole(ns: Namespace, drivers: Drivers, gangs: in
     rush.wait_served("from the start of a rush until a member is bound", began)
 
     rush.assert_valid()
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+@pytest.mark.known_bug("gangs-get-one-device-twice")
+@pytest.mark.statements("device-in-flight-is-taken")
+@pytest.mark.creates(kind="ValidatingAdmissionPolicy")
+def test_device_stays_taken_when_one_members_write_fails(ns: Namespace, drivers: Drivers) -> None:
+    """In a rush of pairs, no other gang gets a device while the member that has not failed stores its allocation."""
+    driver = drivers.offer(0)
+    rush = Rush(ns, driver, 2)
+    driver.pools.publish([f"dev-{number}" for number in range(PAIRS)], Pool("fabric"))
+    late = DeviceClass(f"late.{driver.name}", driver.name)
+    claims = [ns.create_claim(late, name=f"claim-{number}") for number in range(PAIRS)]
+    groups = [ns.create_group([], f"gang-{number}", min_count=2) for number in range(PAIRS)]
+    rush.create_pods(claims * 2, groups)
+    of_a_second_member = f"object.status.?reservedFor.orValue([]).exists(pod, int(pod.name.split('-')[1]) >= {PAIRS})"
+
+    with refusing(ns, Write("UPDATE", "resourceclaims/status", of_a_second_member)):
+        driver.create_class("late")
+        rush.wait_allocated()
+
+    rush.assert_valid()
+    rush.wait_bound()

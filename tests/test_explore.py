@@ -103,6 +103,22 @@ def test_finding_that_did_not_come_again_hides_nothing():
     assert summary.figures(triage, 60)["findings"] == []
 
 
+@pytest.mark.parametrize("waits", [True, False])
+def test_pod_that_waits_while_its_slice_shrinks_is_kept_from_the_known_crash(waits):
+    def publish(size):
+        devices = [{"name": f"dev-{number}", "allowMultipleAllocations": True} for number in range(size)]
+        spec = {"driver": "d", "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1}, "devices": devices}
+        return CaseStep("publish", {"manifests": [{"kind": "ResourceSlice", "metadata": {"name": "s"}, "spec": spec}]})
+
+    requests = [{"name": "r", "exactly": {"deviceClassName": "d", "count": 2}}]
+    claim = {"kind": "ResourceClaim", "spec": {"devices": {"requests": requests}}}
+    steps = [publish(2), CaseStep("ask", {"manifests": [claim], "waits": waits}), publish(1)]
+
+    labels = allocation_cases(SPEC, Random(1)).labels_of(steps)
+
+    assert Triage(known_causes(SPEC), strict=False).is_costly(labels) == waits
+
+
 def panic_in(function):
     stack = f"goroutine 4 [running]:\nk8s.io/dra/tracker.(*Tracker).{function}(0x1)\n\tk8s.io/dra/tracker.go:646"
     return failure("all", rule="crash", text=f"crashed\npanic: runtime error: index out of range [2]\n\n{stack}")

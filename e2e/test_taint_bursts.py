@@ -46,6 +46,7 @@ def test_bursts_of_edits_end_as_if_all_had_been_made_so(
                 driver.edit_class(chosen, selectors=[f"{driver.attribute('number')} == {size - 1}"])
             scheduler.wait_caught_up()
             cluster.assert_no_panic("kube-scheduler")
+            cluster.assert_no_panic("kube-controller-manager")
         taints.wait_scheduler_has_rules()
 
         scheduler.refuses(chosen)

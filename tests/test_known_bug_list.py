@@ -152,9 +152,10 @@ def test_a_test_declares_the_gates_of_its_bugs(catalogue):
     ("version", "function", "excused"),
     [("1.36.3", "syncSlice", True), ("1.36.3", "applyPatches", False), ("1.38.0", "syncSlice", False)],
 )
-def test_crash_that_tests_cause_together_is_known_by_its_stack_in_any_test(version, function, excused):
+@pytest.mark.parametrize("component", ["kube-scheduler", "kube-controller-manager"])
+def test_crash_that_tests_cause_together_is_known_by_its_stack_in_any_test(version, function, excused, component):
     failure = (
-        "kube-scheduler-node restarted by itself\npanic: runtime error: index out of range [2] with length 2\n"
+        f"{component}-node restarted by itself\npanic: runtime error: index out of range [2] with length 2\n"
         f"goroutine 4 [running]:\nk8s.io/dra/tracker.(*Tracker).{function}(0x1)\n\ttracker.go:1\n"
         "k8s.io/dra/tracker.(*Tracker).syncSlice(0x1)"
     )

@@ -24,6 +24,8 @@ _SIDE_BY_SIDE = 3
 """So many tests of a file are taken where they share the cluster, and otherwise one."""
 _MOST_SECONDS = 90
 """A file whose quickest test takes longer is left to the nightly lanes, since CI has 35 minutes for everything."""
+_SOAK = "e2e/test_soak.py"
+"""It is left to them too. Its random workload is a case of the explorer, which CI runs."""
 
 
 def required(lane: str, version: str, catalogue: Sequence[Declaration]) -> Iterator[list[Declaration]]:
@@ -39,7 +41,7 @@ def file_of(test: Declaration) -> str:
 
 def samples(catalogue: Sequence[Declaration]) -> dict[tuple[str, str], list[str]]:
     """The ids to run, by lane and version. Each file gets its sample from the first cluster that can run it."""
-    covered = {file_of(test) for run in WHOLE for tests in required(*run, catalogue) for test in tests}
+    covered = {_SOAK, *(file_of(test) for run in WHOLE for tests in required(*run, catalogue) for test in tests)}
     chosen: dict[tuple[str, str], list[str]] = {}
     lanes = sorted(shipped_lanes(), key=lambda lane: lane.name != "alpha")  # Its one cluster can run most files.
     for run in ((lane.name, version) for version in VERSIONS for lane in lanes):

@@ -87,7 +87,7 @@ def test_ci_runs_something_of_every_file_that_its_versions_can_run(catalogue):
     sampled = {id.partition("::")[0] for ids in sample.samples(catalogue).values() for id in ids}
     runnable = files((lane, version) for lane in lane_names() for version in sample.VERSIONS)
 
-    too_slow = {"e2e/test_gated_fields.py", "e2e/test_outages.py"}
+    too_slow = {"e2e/test_gated_fields.py", "e2e/test_outages.py", "e2e/test_soak.py"}
     assert runnable - files(sample.WHOLE) - sampled <= too_slow
     assert len(runnable) > 30
     for lane, version in sample.WHOLE:

@@ -10,7 +10,7 @@ from dra_conformance.testing import PREPARE, Cluster, Deadline, Driver, Drivers,
 
 pytestmark = [pytest.mark.soak, pytest.mark.slow, pytest.mark.versions(since="1.31")]
 
-RACES = ("bystander-unprepares", "pod-joins-during-unprepare")
+RACES = ("bystander-unprepares", "pod-joins-during-unprepare", "failed-binding-leaves-its-devices-taken")
 
 
 @pytest.mark.alone

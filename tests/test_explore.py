@@ -103,6 +103,14 @@ def test_finding_that_did_not_come_again_hides_nothing():
     assert summary.figures(triage, 60)["findings"] == []
 
 
+@pytest.mark.parametrize(("hasty", "bugs"), [(True, ["failed-binding-leaves-its-devices-taken"]), (False, [])])
+def test_claim_that_stays_allocated_is_known_only_if_its_pod_may_have_gone_unbound(hasty, bugs):
+    steps = [CaseStep("create", {"pod": "a", "holds": ["shared"], "hasty": hasty}), CaseStep("delete", {"pod": "a"})]
+    text = "claim shared is allocated, but reserved for nothing"
+
+    assert bugs_of(failure(*LifecycleModel.of(steps).labels, rule="claims are reserved", text=text)) == bugs
+
+
 @pytest.mark.parametrize("waits", [True, False])
 def test_pod_that_waits_while_its_slice_shrinks_is_kept_from_the_known_crash(waits):
     def publish(size):

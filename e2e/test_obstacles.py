@@ -124,7 +124,8 @@ OF_THE_SCHEDULER = [
     Row(control_plane.unready_device, ["fails"], "binding-failure-clears-the-allocation", with_conditions),
 ]
 
-by_a_slice, by_a_claim = ([pytest.mark.known_bug(f"deleted-{kind}-wakes-no-pod")] for kind in ("slice", "claim"))
+by_a_slice = [pytest.mark.known_bug("deleted-slice-wakes-no-pod")]
+by_a_claim = [pytest.mark.known_bug("deleted-claim-wakes-no-pod")]
 
 # These never stand for long. An unsound pool can hold up other tests' pods, and those tests' objects hide the bugs.
 ONLY_ALONE = [

@@ -299,7 +299,7 @@ def test_pod_fares_as_its_twin_without_a_device(
 ) -> None:
     """Whatever ordinary thing is done to both, a pod with a device ends up as its twin, and all comes to rest."""
     driver = drivers.start(nodes=cluster.nodes[:2], health=True)
-    node = driver.nodes[int(ns.name[-1], 16) % len(driver.nodes)]
+    node = ns.context.one_of(driver.nodes)
     if source == "extended":
         holders.serve(driver)
         holder = Twin(ns, "holder", node, limits={f"{driver.name}/widget": 1})

@@ -22,6 +22,7 @@ from dra_conformance.driver.config import Description, DriverConfig, example, lo
 from dra_conformance.driver.images import Archive, in_full
 from dra_conformance.driver.install_bundle import InstallBundle
 from dra_conformance.driver.options import with_options
+from dra_conformance.driver.profile import profile
 from dra_conformance.driver.testing import requests
 from dra_conformance.driver.testing.releases import with_image
 from dra_conformance.report.formats.page import page
@@ -52,13 +53,18 @@ def write(**files):
         ('"deploy.yaml"', '"other.yaml"', "kind.manifests[0]: there is no 'other.yaml' relative to this file"),
         ('"deploy.yaml"', '"driver.toml"', "driver.toml: kubectl cannot read it"),
         ('"app=standalone-driver"', '""', "pods.selector: '' should look like"),
-        ("check =", 'image = "x"\n#', "workload: image needs check"),
+        ("check =", 'image = "x"\ncommand =', "workload: image needs check"),
         ('"example"', "2027-01-01", "claim.parameters: JSON cannot hold this"),
         ('[kind]\nmanifests = ["deploy.yaml"]', "", "kind: is needed to install the driver"),
         ("[kind]", "[kind]\ngates = {DRAConsumableCapacty = true}", "did you mean 'DRAConsumableCapacity'"),
         ("[kind]", "[kind]\nnodes = 0", "kind.nodes: Input should be greater"),
         ("[kind]", '[kind]\nmounts = [{host = ".", node = "dev"}]', "kind.mounts[0].node: 'dev' should look like"),
         ("[claim]", '[claim]\ncapacity = {cpu = "two"}', "claim.capacity.cpu: 'two' should look like"),
+        ("[claim]", "[claim]\ncount = 0", "claim.count: 0 should be a number from 1 to 32, or 'All'"),
+        ("[claim]", "[claim]\ncount = true", "claim.count: True should be a number"),
+        ("[claim]", '[claim]\nselectors = [" "]', "claim.selectors[0]: ' ' should look like an expression in CEL"),
+        ('device_class = "standalone.dra.test"', 'device_class = ["a", "a"]', "device_class: a is named twice"),
+        ('"{attribute:serial}"', '"test {attribute:serial}"', "an attribute must be an argument of its own"),
         ("[kind]", '[kind]\nimages = ["driver.tar"]', "kind.images[0]: there is no 'driver.tar'"),
     ],
 )
@@ -136,6 +142,7 @@ def test_a_device_is_a_leak_in_a_file_that_all_claims_share():
         ("--helm chart --chart-version 1", "version needs a chart of a repository"),
         ("--manifests m --set a=b", "--set needs --helm"),
         ("--manifests m --name GPU", "--name: 'GPU' should look like"),
+        ("--manifests m --count many", "--count: 'many' should be a number from 1 to 32, or 'All'"),
         ("--manifests m --image no.tar", "--image: there is no 'no.tar'"),
         ("--manifests chart", "is a Helm chart; name it with --helm"),
         ("--manifests m --write-config m/a.yaml", "should be a new file"),
@@ -222,6 +229,26 @@ def test_the_file_that_is_written_reads_the_same(tmp_path):
     assert load_config(Path("out/driver.toml")).plain() == config.plain()
 
 
+def test_options_replace_the_files_classes_and_add_to_its_selectors():
+    described = Description.model_validate({"device_class": "a", "claim": {"count": 2, "selectors": ["true"]}})
+
+    joined = with_options(described, Options(device_class=["b", "c"], count="all", selector=["false"]))
+
+    assert (joined.device_class, joined.claim.count, joined.claim.selectors) == (["b", "c"], "All", ["true", "false"])
+    assert with_options(described, Options()) == described
+
+
+def test_the_other_shapes_are_those_that_the_node_can_meet():
+    others = requests.Shape(1, ("gpu",)).others(4, ["gpu", "nic"])
+
+    assert [each.as_options() for each in others] == [
+        "--count=2 --device-class=gpu",
+        "--count=All --device-class=gpu",
+        "--count=1 --device-class=gpu --device-class=nic",
+    ]
+    assert list(requests.Shape(1, ()).others(1, [])) == []
+
+
 def test_the_shipped_lane_gets_the_gates_of_what_it_checks_and_the_drivers_come_last():
     write(**{"a.yaml": SETTINGS, "mine.toml": '[[clusters]]\nareas = ["driver"]\n'})
     kind = {"manifests": ["a.yaml"], "nodes": 3, "gates": {"DRADeviceTaints": False, "SidecarContainers": True}}
@@ -248,7 +275,7 @@ def device_class(name, driver):
 def test_the_class_is_the_one_that_names_the_driver():
     classes = [device_class("gpu", "gpu.a.test"), device_class("big", "big.gpu.a.test")]
 
-    assert (inference.class_of("gpu.a.test", classes), inference.class_of("a.test", classes)) == ("gpu", None)
+    assert (inference.class_of("gpu.a.test", classes), inference.class_of("a.test", classes)) == (["gpu"], [])
     with pytest.raises(UsageError, match=r"gpu, mig\. Choose one with --device-class"):
         inference.class_of("gpu.a.test", [*classes, device_class("mig", "gpu.a.test")])
 
@@ -324,6 +351,22 @@ def test_the_page_shows_the_driver_its_images_and_its_features():
     assert "&lt;gpu&gt;:1 sha256:abc" in shown
     assert "Features found</th><td>shared capacity</td>" in shown
     assert "Not found</th><td>partitions</td>" in shown
+
+
+@pytest.mark.parametrize(
+    ("first", "told"),
+    [("passed", "allocate passed, prepare passed, run passed"), ("failed", "prepare not judged, run failed")],
+)
+def test_the_profile_blames_only_what_was_seen_to_fail(catalogue, first, told):
+    checks = [test.id for test in catalogue if test.area == "driver"]
+    outcomes = dict.fromkeys(checks, "passed") | {extension.FIRST_CHECK: first}
+    tests = [Result(id=name, cluster="c", area="driver", outcome=each, state="ran") for name, each in outcomes.items()]
+
+    shown = page(Report(verdict="fail", lane="driver", tested_driver=DriverRecord(profile=profile(tests)), tests=tests))
+
+    assert "register passed, publish passed" in shown
+    assert f"{told}, unprepare passed, reuse passed" in shown
+    assert set(profile([]).values()) == {None}
 
 
 def test_one_claim_is_proved_first_in_any_order(catalogue):

@@ -105,7 +105,7 @@ def test_claim_with_the_wrong_uid_is_refused(plugin: PluginClient) -> None:
 def test_device_that_the_driver_does_not_have_is_refused(plugin: PluginClient) -> None:
     """A claim that was allocated a device which is not there, as happens when one has just vanished, is refused."""
     good = plugin.claim()
-    stale = plugin.forged_claim(good.get(), [MISSING])
+    stale = plugin.forged_claim(good.get(), instead=MISSING)
 
     plugin.prepare(stale).assert_refused(stale, "a device was prepared that the driver never published")
     plugin.prepare(good).assert_succeeded(good)
@@ -121,13 +121,15 @@ def test_reply_matches_the_allocation(vendor: DriverUnderTest, plugin: PluginCli
 
     vendor.needs(replied, "the driver replies with no device, as one that has no use for CDI may")
     assert {each.device for each in replied} == claim.devices()
-    assert_none({name for each in replied for name in each.requests} - {"main"}, "the claim has no such request")
+    served = {(request, each.device) for each in replied for request in each.requests}
+    assert_none(served - set(claim.allocation()), "the claim has no such request, or not for that device")
 
 
 @contract(sources.GRPC_API, "Go through all the results of the allocation, and give each device its own request.")
 @pytest.mark.statements("driver-names-the-prepared-devices", "driver-writes-cdi-specs")
 def test_several_devices_and_requests_are_all_prepared(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """For a claim with two requests, one of them for two devices if there are enough, each device is in the reply."""
+    vendor.needs(vendor.shape.is_one_device, f"its claims are for {vendor.shape}")
     counts = (2, 1) if len(vendor.devices()) > 2 else (1,)
     tried = (plugin.claim_if_possible(f"claim-{n}", vendor.request("one"), vendor.request("more", n)) for n in counts)
     claim = vendor.needs_free(next(filter(None, tried), None), "there are not two free devices on the node")
@@ -148,12 +150,13 @@ def test_another_drivers_part_of_a_claim_is_ignored(
     """A claim that also has a device and parameters of another driver is prepared, and the reply has none of that."""
     other = drivers.offer([DeviceSpec("foreign")], [vendor.node])
     config = [other.config(NONSENSE), *vendor.parameters()]
-    claim = plugin.claim_if_possible("claim", other.request("theirs"), vendor.request(), config=config)
+    claim = plugin.claim_if_possible("claim", other.request("theirs"), *vendor.requests(), config=config)
     claim = vendor.needs_free(claim, "the scheduler finds no device for it")
 
     replied = plugin.prepare(plugin.bound(claim)).devices(claim)
 
-    assert_none({each.device for each in replied} - claim.devices("main"), "the reply has another driver's device")
+    own = claim.devices() - claim.devices("theirs")
+    assert_none({each.device for each in replied} - own, "the reply has another driver's device")
 
 
 @pytest.mark.hazardous
@@ -231,19 +234,18 @@ def test_concurrent_calls_are_safe(vendor: DriverUnderTest, plugin: PluginClient
 @contract(sources.PREPARING, "Check every device before you set one up, or undo the work before you return an error.")
 @pytest.mark.statements("driver-checks-that-devices-still-exist")
 def test_failed_prepare_leaves_nothing(vendor: DriverUnderTest, plugin: PluginClient) -> None:
-    """A prepare that fails on its second device leaves nothing in CDI, and does not keep the first from others."""
+    """A prepare that fails on its last device leaves nothing in CDI, and does not keep the rest from others."""
     model = plugin.claim("model")
     before = vendor.cdi()
     allocated = model.get()
-    (device,) = model.device_names()
     plugin.delete(model)
-    half_good = plugin.forged_claim(allocated, [device, MISSING])
+    half_good = plugin.forged_claim(allocated, also=MISSING)
 
     plugin.prepare(half_good).assert_refused(half_good, "the prepare did not fail, though a device is missing")
 
     vendor.assert_no_cdi_left(half_good.uid, [], since=before)
     plugin.delete(half_good)
-    good = plugin.forged_claim(allocated, [device], "good")
+    good = plugin.forged_claim(allocated, "good")
     plugin.prepare(good).assert_succeeded(good)
 
 

@@ -2,7 +2,13 @@
 
 import pytest
 
-from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, sources
+from dra_conformance.driver.testing import (
+    DriverUnderTest,
+    DriverWorkload,
+    PluginClient,
+    sources,
+    unless_another_shape_works,
+)
 from dra_conformance.testing import until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
@@ -15,14 +21,15 @@ TURNS = 4
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.PREPARING, "Mend any error of prepare, and return CDI ids that give the container its device.")
 @pytest.mark.statements("driver-writes-cdi-specs", "driver-publishes-its-devices", "driver-speaks-the-kubelets-version")
-def test_device_reaches_the_container(workload: DriverWorkload) -> None:
+def test_device_reaches_the_container(vendor: DriverUnderTest, workload: DriverWorkload, plugin: PluginClient) -> None:
     """A pod with a claim of the driver's class runs, and its device works. The same check fails without a claim."""
     claim = workload.claim()
 
-    pod = workload.run("user", claim)
+    with unless_another_shape_works(vendor, plugin, claim):
+        pod = workload.run("user", claim)
 
     workload.assert_device_works(pod)
-    workload.require_a_check_that_can_fail()
+    workload.require_a_check_that_can_fail(claim)
 
 
 @pytest.mark.sharing

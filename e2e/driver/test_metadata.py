@@ -26,12 +26,12 @@ def test_metadata_is_at_the_standard_path(
 ) -> None:
     """A container has one read-only file for its request, by the claim's name or the entry's. Its sibling has none."""
     create = ns.create_claim if folder == "resourceclaims" else ns.create_template
-    source = create(vendor.request(), name="source", config=vendor.parameters())
+    source = create(*vendor.requests(), name="source", config=vendor.parameters())
     pod = device_metadata.run([source], [Container("main", [source]), Container("sibling")])
 
     files = device_metadata.read(pod)
 
-    assert list(files) == [f"{folder}/source/main/{vendor.name}-metadata.json"]
+    assert set(files) == {f"{folder}/source/{each.name}/{vendor.name}-metadata.json" for each in vendor.requests()}
     assert_none([path for path, file in files.items() if not file.is_read_only], "these are not mounted read-only")
     assert_none(list(device_metadata.read(pod, "sibling")), "a container that uses no request has these")
 
@@ -45,7 +45,7 @@ def test_metadata_describes_the_allocation_in_each_version(
     claim = workload.claim()
     pod = device_metadata.run([claim])
 
-    for file in device_metadata.read(pod).values():
+    for path, file in device_metadata.read(pod).items():
         objects = file.objects()
         named = [f"{each.get('kind')} {each.get('apiVersion')}" for each in objects]
         versions = [age(found) for each in named if (found := VERSION.fullmatch(each.removeprefix("DeviceMetadata ")))]
@@ -55,7 +55,7 @@ def test_metadata_describes_the_allocation_in_each_version(
         for each in objects:
             devices = [device for request in each.get("requests", []) for device in request.get("devices", [])]
             assert {(device.get("driver"), device.get("pool"), device.get("name")) for device in devices} == {
-                (device.driver, device.pool, device.name) for device in claim.devices()
+                (device.driver, device.pool, device.name) for device in claim.devices(path.split("/")[-2])
             }
 
 

@@ -17,10 +17,8 @@ gates = pytest.mark.gates
 @pytest.mark.statements("driver-prepares-each-share", "driver-keeps-a-device-until-unprepare")
 def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Two claims with shares of one device are both prepared, and one keeps its CDI devices when the other goes."""
-    request = vendor.request(
-        like=vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
-    )
-    first, second = (plugin.claim_if_possible(name, request) for name in ("first", "second"))
+    shareable = vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
+    first, second = (plugin.claim_if_possible(name, *vendor.requests(like=shareable)) for name in ("first", "second"))
     unshared = "the scheduler gave no two shares of a device"
     first, second = vendor.given(first, unshared), vendor.given(second, unshared)
     vendor.given(first.devices() == second.devices(), unshared)
@@ -28,7 +26,7 @@ def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: Plu
 
     answer = plugin.prepare(plugin.bound(second))
 
-    allowed = {"", second.results()[0]["shareID"]}
+    allowed = {"", *(each.get("shareID", "") for each in second.results())}
     assert_none({each.share_id for each in answer.devices(second)} - allowed, "the reply has another share id")
     plugin.unprepare(first).assert_succeeded(first)
     vendor.assert_defined(answer.cdi_ids(second))
@@ -52,7 +50,7 @@ def test_partitions_fit_their_counters(vendor: DriverUnderTest, plugin: PluginCl
     ]
 
     assert_none(too_large, "these partitions can never be allocated")
-    claim = plugin.claim_if_possible("claim", vendor.request(like=partition))
+    claim = plugin.claim_if_possible("claim", *vendor.requests(like=partition))
     claim = vendor.needs_free(claim, "the scheduler gave no partition")
     vendor.assert_defined(plugin.prepare(plugin.bound(claim)).cdi_ids(claim))
 
@@ -84,10 +82,10 @@ def test_taints_are_published_again(vendor: DriverUnderTest) -> None:
 @pytest.mark.statements("driver-sets-its-binding-conditions")
 def test_binding_conditions_come_true(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """An allocated device that has binding conditions gets them all, so that its pod is bound, and is prepared."""
-    request = vendor.request(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
+    requests = vendor.requests(like=vendor.device_with("bindingConditions", "no device has binding conditions"))
     unmet = "the scheduler gave no device with binding conditions"
-    claim = vendor.given(plugin.claim_if_possible("claim", request), unmet)
-    wanted = set(vendor.given(claim.results()[0].get("bindingConditions"), unmet))
+    claim = vendor.given(plugin.claim_if_possible("claim", *requests), unmet)
+    wanted = vendor.given({name for each in claim.results() for name in each.get("bindingConditions", [])}, unmet)
 
     def lacking() -> set[str]:
         conditions = [each for device in claim.status().get("devices", []) for each in device.get("conditions", [])]
@@ -104,7 +102,7 @@ def test_binding_conditions_come_true(vendor: DriverUnderTest, plugin: PluginCli
 def test_health_names_the_allocated_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """The health stream reports on a prepared device by the names in its allocation, which the kubelet looks for."""
     claim = plugin.claim()
-    (device,) = claim.devices()
+    device = min(claim.devices())
     plugin.prepare(claim).assert_succeeded(claim)
 
     entries = vendor.needs(plugin.health(device), "the driver reports no health")
@@ -139,7 +137,7 @@ def test_status_of_another_drivers_device_is_kept(
     """A driver that reports on its device in a claim's status leaves another driver's entry there."""
     vendor.needs(vendor.may_write_claim_status(), "its pods may not write the status of a claim")
     other = drivers.start([DeviceSpec("foreign")], [vendor.node])
-    claim = ns.create_claim(other.request("theirs"), vendor.request(), config=vendor.parameters())
+    claim = ns.create_claim(other.request("theirs"), *vendor.requests(), config=vendor.parameters())
     pod = workload.create_held("user", claim)
     pod.wait_scheduled()
     claim.report(other.device(), true=["Ready"])
@@ -165,11 +163,11 @@ def test_admin_access_leaves_the_user_alone(
     ns.allow_admin_access()
     claim = workload.claim()
     pod = workload.run("user", claim)
-    (device,) = claim.devices()
-    admin = plugin.claim_if_possible("admin", vendor.request(like=vendor.details().get(device), adminAccess=True))
+    in_use = vendor.details().get(min(claim.devices()))
+    admin = plugin.claim_if_possible("admin", *vendor.requests(like=in_use, adminAccess=True))
     unmet = "the scheduler gave no admin access to the device that is in use"
     admin = vendor.given(admin, unmet)
-    vendor.given(admin.devices() == {device}, unmet)
+    vendor.given(admin.devices() & claim.devices(), unmet)
 
     refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
     vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
@@ -189,8 +187,12 @@ def test_extended_resource_gives_a_device(
 ) -> None:
     """A pod that asks for the extended resource of the driver's class, and has no claim, gets a device that works."""
     resource = vendor.needs(vendor.extended_resource(), "its class stands for no extended resource")
+    vendor.needs(len(vendor.shape.classes) < 2, "an extended resource is of one class, and its claims are of several")
+    ordinary = plugin.claim()
+    count = len(ordinary.results())
+    plugin.delete(ordinary)
 
-    pod = workload.run("user", limits={resource: 1})
+    pod = workload.run("user", limits={resource: count})
 
     claims = vendor.needs(ns.claims(), "a device plugin serves that resource on the node")
     workload.assert_device_works(pod, plugin.prepared_as(*claims))

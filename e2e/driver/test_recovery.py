@@ -85,7 +85,7 @@ def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plu
 
 @pytest.mark.disruptive
 @pytest.mark.nodes(2)
-@contract(sources.REBOOT, "On every prepare, write the claim's CDI files again, even if your checkpoint has it.")
+@contract(sources.REBOOT, "Write a claim's CDI files on every prepare, or drop your checkpoint at a new boot id.")
 @pytest.mark.statements("driver-prepare-is-idempotent", "driver-writes-cdi-specs")
 def test_prepare_after_a_reboot_restores_the_cdi_files(
     vendor: DriverUnderTest, plugin: PluginClient, cluster: Cluster
@@ -97,8 +97,6 @@ def test_prepare_after_a_reboot_restores_the_cdi_files(
     vendor.reboot(cluster.node_down)
     answer = plugin.prepare_patiently(claim)
 
-    if answer.refusal(claim) or vendor.cdi().unresolved(answer.cdi_ids(claim)):
-        vendor.needs(not vendor.records_boot_id(), "the driver goes by the boot id, which a node on kind keeps")
     vendor.assert_defined(answer.cdi_ids(claim))
 
 
@@ -109,7 +107,7 @@ def test_device_is_not_prepared_for_two_claims(vendor: DriverUnderTest, plugin: 
     first = plugin.claim()
     vendor.needs("shareID" not in first.results()[0], "the device allows several allocations")
     plugin.prepare(first).assert_succeeded(first)
-    second = plugin.forged_claim(first.get(), first.device_names())
+    second = plugin.forged_claim(first.get())
 
     plugin.prepare(second).assert_refused(second, "one device was prepared for two claims")
 
@@ -126,10 +124,10 @@ def test_device_of_a_claim_that_was_never_unprepared_can_be_had_again(
     """A claim goes with no call, as when its node is down. The driver's next instance gives its device to another."""
     first = plugin.claim()
     plugin.prepare(first).assert_succeeded(first)
-    like, devices = first.get(), first.device_names()
+    like = first.get()
 
     plugin.delete(first)
-    second = plugin.forged_claim(like, devices)
+    second = plugin.forged_claim(like)
     vendor.kill()
 
     plugin.prepare_patiently(second).assert_succeeded(second)

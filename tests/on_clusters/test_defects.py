@@ -16,6 +16,7 @@ from dra_conformance.driver.config import example, load_config
 from dra_conformance.driver.extension import FIRST_CHECK
 from dra_conformance.report.stored import load_report
 
+IN_SEQUENCES = "claim_is_prepared_from_its_prepare_to_its_unprepare"
 # The defect, the check, and what the check must say.
 CAUGHT_BY = [
     ("announces-unserved", "it_serves_every_version_that_it_announces", "v1beta1 is announced: UNIMPLEMENTED"),
@@ -78,6 +79,14 @@ CAUGHT_BY = [
     ("metadata-by-claim-name", "metadata_is_at_the_standard_path[resourceclaimtemplates]", "resourceclaims/user-"),
     ("oldest-metadata-first", "metadata_describes_the_allocation_in_each_version", "newest version must come first"),
     ("empty-metadata", "metadata_lasts_as_long_as_the_pod", "these were empty"),
+    ("same-device-node", "each_device_gives_something_of_its_own", "the claim for dev-0 gets no device of its own"),
+    ("first-device-always", "each_device_gives_something_of_its_own", "for partition names dev-0 instead"),
+    ("first-device-always", "container_has_the_allocated_device_and_no_other", "told the serial partition,"),
+    ("adds-prepared-devices", "what_is_injected_follows_the_device", "env HAS_dev_0=yes"),
+    ("repeat-hides-claim", IN_SEQUENCES, "1. prepare a\n  2. prepare a\n  3. unprepare a\n"),
+    ("poisoned-by-cancel", IN_SEQUENCES, "1. prepare a, and give up before the answer\n  2. prepare a\n"),
+    ("unprepares-by-name", IN_SEQUENCES, "2. prepare b\n  3. unprepare the old b again\n"),
+    ("wipes-cdi-on-start", "what_is_prepared_is_the_same_after_a_restart", "  2. kill the driver\n"),
     ("leaks-metadata", "metadata_lasts_as_long_as_the_pod", "expected: no metadata file on the node"),
     (
         "unprepare-reads-claim",
@@ -184,7 +193,7 @@ def test_a_chart_alone_gives_a_result_and_a_file(run, folder, tmp_path):
     assert report.tested_driver.features["shared capacity"] is True
     assert [digest[:7] for digest in report.tested_driver.images.values()] == ["sha256:"]
     found = load_config(tmp_path / "found.toml")
-    assert (found.device_class, found.pods.selector) == ("standalone.dra.test", "app=standalone-driver")
+    assert (found.device_class, found.pods.selector) == (["standalone.dra.test"], "app=standalone-driver")
     assert found.kind.helm.set == ["devices=2"]
 
 
@@ -208,11 +217,37 @@ def test_a_failure_has_the_drivers_log_and_nothing_of_the_parked_pod(run):
     assert [each for each in timeline if "absent" in each.text] == []
 
 
-def test_a_driver_that_goes_by_the_boot_id_is_not_accused(run):
-    _, report = run("-k=after_a_reboot", flag="--goes-by-boot-id")
+@pytest.mark.parametrize(("defect", "outcome"), [("", "passed"), (", --defect=trusts-checkpoint", "failed")])
+def test_a_driver_that_goes_by_the_boot_id_is_judged_like_any_other(run, defect, outcome):
+    _, report = run("-k=after_a_reboot", flag=f"--goes-by-boot-id{defect}")
 
-    result = results(report)["prepare_after_a_reboot_restores_the_cdi_files"]
-    assert (result.outcome, "boot id" in result.message) == ("not-applicable", True)
+    assert results(report)["prepare_after_a_reboot_restores_the_cdi_files"].outcome == outcome
+
+
+def test_a_driver_for_whole_nodes_is_told_its_shape_and_then_passes(run):
+    whole_node = {"--devices=1, --features": "--devices=3, --whole-node"}
+
+    ending, report = run(edits=whole_node)
+
+    (first,) = (each for each in report.tests if each.outcome not in ("skipped", "not-applicable"))
+    assert (first.id, first.outcome, ending.returncode) == (FIRST_CHECK, "error", 3)
+    assert "prepares one for all devices. If it is meant to, give --count=All" in first.message
+
+    ending, report = run("--count=All", "--sequences=3")
+
+    assert [each.id for each in report.tests if each.outcome not in ("passed", "not-applicable")] == []
+    assert (ending.returncode, set(report.tested_driver.profile.values())) == (0, {True})
+
+
+def test_a_claim_of_two_classes_with_a_selector_passes(run, folder):
+    (manifest := folder / "deploy.yaml").write_text(manifest.read_text() + SECOND_CLASS)
+    shape = ["--device-class=standalone.dra.test", "--device-class=second"]
+    shape.append('--selector=device.attributes["standalone.dra.test"].serial != "dev-0"')
+
+    ending, report = run(*shape, "-m=not hazardous and not disruptive", edits={"=1, --features": "=5"})
+
+    assert [each.id for each in report.tests if each.seconds and each.outcome not in ("passed", "not-applicable")] == []
+    assert (ending.returncode, results(report)["what_is_injected_follows_the_device"].outcome) == (0, "passed")
 
 
 def test_a_sound_driver_passes_the_checks_that_its_example_leaves_out(run, tmp_path):

@@ -3,7 +3,6 @@
 The pod shares the node's process namespace for this, which it does only in the driver lane.
 """
 
-import itertools
 import os
 import signal
 import socket
@@ -21,8 +20,6 @@ from dra_test_driver.plugin import PREPARE, Places
 
 _NODE_ROOT = Path("/proc/1/root")
 _KUBELETS_PATIENCE_SECONDS = 45
-_MOST_FILES = 2000
-_LARGEST_CHECKPOINT = 8 << 20
 
 
 class Inspector:
@@ -56,6 +53,10 @@ class Inspector:
         with ThreadPoolExecutor(times) as pool:
             return list(pool.map(lambda _: _call(endpoint, service, method, claims), range(times)))
 
+    def cancel_prepare(self, endpoint: str, service: str, claims: list[Json], after: float) -> None:
+        """Call prepare, and give up after that many seconds."""
+        wire.call(_here(endpoint), wire.DRA[service], PREPARE, {"claims": claims}, after)
+
     def cdi_specs(self) -> dict[str, str]:
         """Return the text of each file that the runtime reads, by its path on the node."""
         specs = {}
@@ -74,15 +75,9 @@ class Inspector:
         processes = [_listener(_here(each["endpoint"])) for each in self.introductions(driver)]
         return "".join(_groups(process) for process in processes if process)
 
-    def holds_boot_id(self, folders: list[str]) -> bool:
-        """Say whether a file in one of these folders of the node holds the boot id."""
-        boot_id = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
-        for folder in (each for each in folders if Path(each).parts[1:2] not in [(), ("proc",), ("sys",), ("dev",)]):
-            for file in itertools.islice(_here(folder).rglob("*"), _MOST_FILES):
-                with suppress(OSError):
-                    if file.is_file() and file.stat().st_size < _LARGEST_CHECKPOINT and boot_id in file.read_bytes():
-                        return True
-        return False
+    def boot_id(self, endpoint: str) -> str:
+        """Return the boot id as the process that listens there reads it."""
+        return Path(f"/proc/{_listener(_here(endpoint))}/root/proc/sys/kernel/random/boot_id").read_text().strip()
 
     def watch_health(self, endpoint: str, service: str, device: Json, seconds: float) -> Json:
         """Read reports until one has the device. `entries` are those of the last."""

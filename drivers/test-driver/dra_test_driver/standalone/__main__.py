@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--features", action="store_true", help="from 1.34: special devices, health and status")
     parser.add_argument("--goes-by-boot-id", action="store_true", help="prepare a claim anew only after a reboot")
+    parser.add_argument("--whole-node", action="store_true", help="prepare only a claim for all of its devices")
     parser.add_argument("--defect", choices=DEFECTS)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(levelname).1s %(message)s")
@@ -47,12 +48,15 @@ def main() -> None:
     devices: list[Json] = [{"name": f"{prefix}-{number}"} for number in range(arguments.devices)]
     if features:  # 1.34 holds each request for capacity against the first device of a slice.
         devices = [each | inventory.MEMORY for each in devices] + inventory.special_devices(defect)
+    for each in devices:
+        each["attributes"] = each.get("attributes", {}) | {"serial": {"string": each["name"]}}
     claims = Claims(kube, api, name, arguments.node, defect)
     names = [each["name"] for each in devices]
 
     folder = _KUBELET / "plugins" / name
     boot = _BOOT_ID.read_text().strip() if arguments.goes_by_boot_id else ""
     service = DriverService(name, folder, _CDI, names, claims, defect, reports=features, boot=boot)
+    service.least_devices = len(names) if arguments.whole_node else 0
     if defect == "resets-on-start" or (_is_new_release(folder) and defect == "resets-at-upgrade"):
         service.reset()
     health = Health() if features else None

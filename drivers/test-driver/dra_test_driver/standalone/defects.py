@@ -62,5 +62,12 @@ DEFECTS = {
     "metadata-by-claim-name": "files the metadata of a generated claim under the claim's name",
     "oldest-metadata-first": "begins a metadata file with the oldest API version",
     "empty-metadata": "leaves a metadata file empty",
+    "same-device-node": "gives every claim the same device node",
+    "first-device-always": "prepares its first device, whichever was allocated",
+    "adds-prepared-devices": "gives a claim the devices of all claims that are prepared",
+    "repeat-hides-claim": "passes over a claim at unprepare if its prepare was repeated",
+    "poisoned-by-cancel": "refuses for ever a claim whose caller has left during its prepare",
+    "unprepares-by-name": "unprepares whichever claim has the name in the call",
+    "wipes-cdi-on-start": "removes its CDI files when it starts",
     "leaks-metadata": "leaves metadata files behind",
 }

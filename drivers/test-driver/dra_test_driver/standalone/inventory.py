@@ -50,7 +50,9 @@ def slices(api: str, driver: str, node: Json, devices: list[Json], defect: str |
     uid = node["metadata"]["uid"]
     owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
     metadata = {"labels": {_LABEL: uid}, "ownerReferences": [] if defect == "no-owner" else [owner]}
-    contents: list[Json] = [{"devices": [each | ({"basic": {}} if api.endswith("beta1") else {}) for each in devices]}]
+    if api.endswith("beta1"):
+        devices = [{"name": each["name"], "basic": {"attributes": each["attributes"]}} for each in devices]
+    contents: list[Json] = [{"devices": devices}]
     contents *= 2 if defect == "duplicate-names" else 1
     if any("consumesCounters" in each for each in devices):
         counters = {"sharedCounters": [{"name": "whole", "counters": {"cores": {"value": "8"}}}]}

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -43,6 +44,8 @@ class DriverService:
         boot: str,
     ) -> None:
         """With `boot`, a claim that was prepared under that boot id is not prepared again."""
+        self.least_devices = 0
+        """A claim for fewer devices is refused."""
         self._name = name
         self._inventory = inventory
         self._claims = claims
@@ -55,8 +58,12 @@ class DriverService:
         self._checkpoint = Checkpoint(None if defect == "forgets" else folder / "checkpoint.json")
         self._lock: AbstractContextManager[object] = nullcontext() if defect == "racy" else threading.Lock()
         self._unprepared: dict[str, list[str]] = {}
+        self._repeated: set[str] = set()
+        self._cancelled: set[str] = set()
         if defect == "leaks-cdi-device":
             self._devices.spec_file("all").touch()
+        for uid in self._checkpoint.claims if defect == "wipes-cdi-on-start" else ():
+            self._devices.spec_file(uid).unlink(missing_ok=True)
 
     def prepare(self, request: Json, context: grpc.ServicerContext) -> Json:
         return self._serve(self._prepare, request["claims"], context)
@@ -75,6 +82,8 @@ class DriverService:
             try:
                 with self._lock:
                     results[claim["uid"]] = handle(claim)
+                if self._defect == "poisoned-by-cancel" and not context.is_active():
+                    self._cancelled.add(claim["uid"])
             except (Refusal, RequestError, LookupError, OSError) as error:
                 logging.error("claim %s/%s: %s", claim["namespace"], claim["name"], error)
                 if self._defect == "batch-fails-whole":
@@ -90,8 +99,11 @@ class DriverService:
             raise Refusal(f"claim {claim['name']} has another UID than {uid}")
         granted = self._grants(stored)
         earlier = self._checkpoint.claims.get(uid)
-        if earlier and (defect == "prepare-once" or (defect == "poisoned-by-crash" and "reply" not in earlier)):
+        was_cut_short = earlier and defect == "poisoned-by-crash" and "reply" not in earlier
+        if was_cut_short or (earlier and defect == "prepare-once") or uid in self._cancelled:
             raise Refusal(f"claim {claim['name']} is already being prepared")
+        if earlier and defect == "repeat-hides-claim":
+            self._repeated.add(uid)
         same_boot = earlier and self._boot and earlier.get("boot") == self._boot
         if earlier and (same_boot or defect in ("trusts-checkpoint", "racy")) and "reply" in earlier:
             return dict(earlier["reply"])
@@ -105,8 +117,9 @@ class DriverService:
         entry["claim"] = claim
         self._checkpoint.put(uid, entry)
         time.sleep(_SETTLING_SECONDS)
-        devices = self._devices.prepare(claim, granted, self._metadata.write(stored, granted))
-        reply = {"devices": [self._misreport(device) for device in devices]}
+        devices = self._devices.prepare(claim, self._mistake(granted), self._metadata.write(stored, granted))
+        named = [device | {"name": grant.device} for device, grant in zip(devices, granted, strict=True)]
+        reply = {"devices": [self._misreport(device) for device in named]}
         self._miswrite(uid)
         self._checkpoint.put(uid, entry | {"reply": reply})
         logging.info("prepared claim %s/%s", claim["namespace"], claim["name"])
@@ -122,6 +135,8 @@ class DriverService:
         for entry in devices.get("config", []) if self._defect == "reads-foreign-parameters" else []:
             entry["opaque"]["driver"] = self._name
         granted = grants(seen, self._name)
+        if len(granted) < self.least_devices:
+            raise Refusal(f"a claim must have all {self.least_devices} devices of the node")
         for parameters in (entry["parameters"] for grant in granted for entry in grant.config):
             if parameters.keys() != {"mode"} and self._defect != "ignores-parameters":
                 if self._defect == "crashes-on-parameters":
@@ -152,6 +167,8 @@ class DriverService:
     def _unprepare(self, claim: Json) -> Json:
         uid = claim["uid"]
         defect = self._defect
+        for other, held in self._checkpoint.claims.items() if defect == "unprepares-by-name" else ():
+            uid = other if held["claim"] | {"uid": claim["uid"]} == claim else uid
         entry = self._checkpoint.claims.get(uid)
         if (
             (defect == "unprepare-fails" and entry)
@@ -167,7 +184,7 @@ class DriverService:
             for other, held in self._checkpoint.claims.items() if defect == "admin-resets-device" else ():
                 if set(held["devices"]) & set(entry["watched"]):
                     self._devices.unprepare(other)
-            if defect != "leaks-cdi":
+            if defect != "leaks-cdi" and uid not in self._repeated:
                 self._devices.unprepare(uid)
             if defect == "drops-finalizer":
                 self._claims.drop_finalizers(claim)
@@ -176,6 +193,11 @@ class DriverService:
             if defect:
                 self._unprepared[uid] = entry["devices"]
         return {}
+
+    def _mistake(self, granted: list[Grant]) -> list[Grant]:
+        if self._defect == "first-device-always":
+            return [replace(grant, device=self._inventory[0]) for grant in granted]
+        return granted
 
     def _misreport(self, device: Json) -> Json:
         (cdi_id,) = device["cdi_ids"]
@@ -193,11 +215,19 @@ class DriverService:
         once = {"hookName": "createRuntime", "path": "/bin/mkdir", "args": ["mkdir", f"{self._folder}/taken-{uid}"]}
         changes: dict[str | None, Json] = {
             "no-mount": {"mounts": [], "env": ["HAS_DEVICE=yes"]},
+            "same-device-node": {
+                "mounts": [],
+                "env": [],
+                "deviceNodes": [{"path": "/dev/gpu", "hostPath": "/dev/null"}],
+            },
             "unshareable": {"hooks": [once]},
             "consumes-cdi-file": {"hooks": [once | {"path": "/bin/rm", "args": ["rm", "-f", str(file)]}]},
         }
-        if self._defect in changes:
+        if self._defect in (*changes, "adds-prepared-devices"):
             spec = json.loads(file.read_text())
             for device in spec["devices"]:
-                device["containerEdits"] |= changes[self._defect]
+                device["containerEdits"] |= changes.get(self._defect, {})
+            if self._defect == "adds-prepared-devices":
+                held = [name for entry in self._checkpoint.claims.values() for name in entry["devices"]]
+                spec["containerEdits"] = {"env": [f"HAS_{name.replace('-', '_')}=yes" for name in held]}
             file.write_text(json.dumps(spec))

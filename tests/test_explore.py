@@ -209,6 +209,15 @@ def test_refused_admin_access_is_known_by_the_capacity_held_though_nothing_is_sh
     assert bugs_of(refusal) == bugs
 
 
+@pytest.mark.parametrize(("held", "bugs"), [(str(2**63 - 1), ["huge-request-wraps-around"]), ("2", [])])
+def test_overbooked_device_is_known_by_a_huge_request_that_another_claim_has_made(held, bugs):
+    request = {"name": "one", "exactly": {"capacity": {"requests": {"slots": held}}}}
+    holder = ResourceClaim("holder", {"devices": {"requests": [request]}}, {"devices": {"results": []}})
+    labels = AllocationProblem([], [holder], [], {}, []).labels()
+
+    assert bugs_of(failure(*labels, "policies", "sharing", rule="capacity")) == bugs
+
+
 def test_error_of_the_harness_is_not_shrunk_as_a_failure():
     executed = []
 

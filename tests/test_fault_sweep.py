@@ -54,6 +54,17 @@ def sweep_of(monkeypatch):
     return make
 
 
+def test_a_groups_own_claim_is_not_deleted_since_only_a_restarted_controller_would_replace_it():
+    framework = MagicMock()
+    framework.context.path = lambda _, name: name
+    owners = {"named": [], "of-a-pod": [{"kind": "Pod"}], "of-a-group": [{"kind": "PodGroup"}]}
+    framework.namespace.objects.return_value = [{"metadata": {"name": n, "ownerReferences": owners[n]}} for n in owners]
+
+    sweep._delete_claims(framework)
+
+    assert [call.args[0] for call in framework.context.api.delete.call_args_list] == ["named", "of-a-pod"]
+
+
 def test_each_write_and_watch_of_both_clean_runs_gets_a_fault(sweep_of):
     learnt = sweep_of(lambda _: {})
 

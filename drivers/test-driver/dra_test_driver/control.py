@@ -1,11 +1,14 @@
-"""The control API: POST /<operation> with its `args` and `kwargs` as JSON.
+"""The control API: POST /<operation> with its `id`, `args` and `kwargs` as JSON.
 
 It listens on the pod's own loopback, which only the Kubernetes API's port forwarding can reach.
+A call that is not answered in time comes again with the same id. It waits until the first has ended.
 """
 
 import json
+import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
+from weakref import WeakValueDictionary
 
 
 class Server(ThreadingTCPServer):
@@ -16,6 +19,8 @@ class Server(ThreadingTCPServer):
 
 
 def control_server(targets: list[object], port: int) -> Server:
+    running: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
@@ -28,7 +33,8 @@ def control_server(targets: list[object], port: int) -> Server:
                 return self._reply(404, f"no operation {name!r}")
             try:
                 call = json.loads(body)
-                result = getattr(target, name)(*call["args"], **call["kwargs"])
+                with running.setdefault(call["id"], threading.Lock()):
+                    result = getattr(target, name)(*call["args"], **call["kwargs"])
             except Exception as error:
                 return self._reply(500, repr(error))
             return self._reply(200, result)

@@ -1,5 +1,6 @@
 """A pod that nobody touches recovers once an obstacle has ended, by any route and after any time."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,10 @@ MUCH_LATER = 95
 """By then the kubelet has tried again in vain, and a controller's pauses have grown to over a minute."""
 PROMPTLY = 30
 """The kubelet tries again after 10 s wherever else a pod's sync fails."""
+SYNC_PERIOD = 60
+"""The kubelet looks at a pod again no sooner than this after it last did."""
+HANG = 45
+"""The kubelet waits this long for a driver's answer."""
 
 since_1_35 = pytest.mark.versions(since="1.35")
 with_health = [pytest.mark.gates(ResourceHealthStatus=True), since_1_35]
@@ -180,10 +185,11 @@ def test_pod_recovers_unaided(scene: Scene, rest: Rest, row: Row, ending: str, w
 )
 def test_pod_does_not_wait_for_the_periodic_sync(scene: Scene, row: Row, ending: str) -> None:
     """The kubelet acts on the end of an obstacle within 30 s, and not only when it next looks at every pod."""
+    earliest_sync = time.monotonic() + SYNC_PERIOD + (HANG if ending == "ceases-to-hang" else 0)
     with row.obstacle(scene, ending) as goal:
         goal.assert_unmet_for(AT_ONCE)
 
-    goal.wait(deadline=PROMPTLY)
+    goal.wait_ahead_of(earliest_sync, deadline=PROMPTLY)
 
 
 @pytest.mark.serial  # Other tests' objects would also wake a waiting pod.

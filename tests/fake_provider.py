@@ -45,7 +45,9 @@ class FakeProvider:
 
     @contextmanager
     def open(self, spec, record, preflight):
-        info = ClusterInfo("run", Path("kubeconfig").absolute(), None, spec, "v1", Placement("image", ["a"]), {})
+        agents = dict.fromkeys(os.environ.get("NODES", "a"), "agent")
+        kubeconfig = Path("kubeconfig").absolute()
+        info = ClusterInfo("run", kubeconfig, None, spec, "v1", Placement("image", list(agents)), agents)
         log(f"open {spec.name}")
         try:
             yield RunningCluster(info, [partial(step, each.number) for each in steps_of(spec)])

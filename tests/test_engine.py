@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import psutil
@@ -81,6 +82,40 @@ def test_shared(number):
     assert [name for name, each in results().items() if each.failures] == ["test_shared[2]"]
     assert {each.state for each in results().values()} == {"ran"}
     assert len(list(Path("out").glob("allure-results/*-result.json"))) == 5
+
+
+ON_ONE_NODE = """
+from dra_conformance.plugin.extension import Extension
+Extension.equal_nodes = lambda _, info: info.placement.nodes[:2]
+
+@pytest.mark.one_node
+@pytest.mark.parametrize("number", range(5))
+def test_one_node(request, number):
+    info = request.node.stash[INFO]
+    (node,) = {*info.placement.nodes, *info.agent_pods}
+    log(f"{node} begins")
+    time.sleep(0.6 if number == 0 else 0.1)
+    log(f"{node} ends")
+    pytest.skip()
+
+@pytest.mark.serial
+def test_whole(request):
+    log("".join(request.node.stash[INFO].placement.nodes))
+    pytest.skip()
+"""
+
+
+@pytest.mark.parametrize(("workers", "most_at_once"), [([], 2), (["-n1"], 1), (["-n8"], 2)])
+def test_each_equal_node_has_one_test_at_a_time_and_a_serial_test_has_them_all(workers, most_at_once):
+    run("run", ON_ONE_NODE, *workers, NODES="abc")
+
+    lines = log()[2:-1]
+    running = list(accumulate(line.endswith("begins") - line.endswith("ends") for line in lines))
+    assert (max(running), running[lines.index("abc")]) == (most_at_once, 0)
+    for node in "ab":
+        own = [line for line in lines if line.startswith(f"{node} ")]
+        assert own == [f"{node} begins", f"{node} ends"] * (len(own) // 2)
+    assert len(lines) == 11
 
 
 TRAVELLERS = """

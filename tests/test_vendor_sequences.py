@@ -8,7 +8,7 @@ from dra_conformance.base import waits
 from dra_conformance.driver.sequences import FIXED, Model, Step, Verb, generated, possible, shrunk
 from dra_conformance.driver.testing import SequencePlayer, sequence_player
 from dra_test_driver.standalone import service
-from on_clusters.test_defects import CAUGHT_BY, IN_SEQUENCES
+from on_clusters.test_defects import AFTER_A_RESTART, CAUGHT_BY, IN_SEQUENCES
 from standalone_in_process import Driver, Plugin
 
 PREPARE, UNPREPARE, CANCEL, DELETE = (
@@ -90,7 +90,7 @@ def test_a_driver_that_misses_at_most_a_recommendation_agrees_with_the_model(pla
 
 @pytest.mark.parametrize(
     ("defect", "evidence"),
-    [(defect, evidence) for defect, check, evidence in CAUGHT_BY if check == IN_SEQUENCES or "wipes" in defect],
+    [(defect, evidence) for defect, check, evidence in CAUGHT_BY if check in (IN_SEQUENCES, AFTER_A_RESTART)],
 )
 def test_a_defect_is_told_by_the_few_steps_that_show_it(play, defect, evidence):
     with pytest.raises(AssertionError) as failure:

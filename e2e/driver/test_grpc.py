@@ -6,7 +6,7 @@ from dra_conformance.driver.testing import MISSING, DriverUnderTest, PluginClien
 from dra_conformance.testing import PREPARE, UNPREPARE, Config, DeviceSpec, Drivers
 from dra_conformance.testing.by_hand import FINALIZER
 
-pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 

@@ -14,7 +14,7 @@ from dra_conformance.driver.testing import (
 
 pytestmark = [
     pytest.mark.driver,
-    pytest.mark.serial,
+    pytest.mark.one_node,
     pytest.mark.versions(since="1.32"),
     pytest.mark.statements("driver-injects-the-allocated-device"),
 ]
@@ -48,9 +48,7 @@ def test_each_device_gives_something_of_its_own(vendor: DriverUnderTest, plugin:
 def test_what_is_injected_follows_the_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """In either order, and in one call, each of two claims gets what is its device's own, and none of the other's."""
     two = TwoDevices(vendor, plugin)
-    alone = {claim.name: two.alone(claim) for claim in (two.first, two.second)}
-    own = {claim.name: alone[claim.name] - alone[other.name] for claim, other in two.both_ways()}
-    vendor.needs(any(own.values()), "the same is injected for both devices")
+    own = two.own()
 
     for earlier, later in two.both_ways():
         for calls in ([[earlier], [later]], [[earlier, later]]):
@@ -61,6 +59,23 @@ def test_what_is_injected_follows_the_device(vendor: DriverUnderTest, plugin: Pl
                 assert_none(own[claim.name] - injected, f"beside {other}, {claim} lacks this of its own device")
             for claim in (earlier, later):
                 plugin.unprepare(claim).assert_succeeded(claim)
+
+
+@pytest.mark.recommended
+@contract(sources.CONTAINERS_REQUEST, "Give each device a CDI device of its own, and name its request in the reply.")
+def test_request_gives_only_its_own_device(vendor: DriverUnderTest, plugin: PluginClient) -> None:
+    """In a claim with two requests, what a container gets by naming one has nothing of the other's device."""
+    vendor.needs(vendor.shape.is_one_device, f"its claims are for {vendor.shape}")
+    two = TwoDevices(vendor, plugin)
+    own = two.own()
+    both = two.in_one_claim()
+
+    answer = plugin.prepare(both)
+
+    for claim, other in two.both_ways():
+        injected = two.injected(answer, both, request=claim.name)
+        foreign = injected & own[other.name] | naming(injected, two.names(other))
+        assert_none(foreign, "a container that names one request also gets this of the other's device")
 
 
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)

@@ -11,7 +11,7 @@ from dra_conformance.driver.testing import (
 )
 from dra_conformance.testing import until
 
-pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 
@@ -107,6 +107,24 @@ def test_no_cdi_file_outlives_its_claim(vendor: DriverUnderTest, workload: Drive
     pod.delete()
 
     vendor.assert_no_cdi_left(claim.uid, cdi_ids, since=before)
+
+
+@pytest.mark.recommended
+@contract(sources.MANAGING, "Remove a claim's files in NodeUnprepareResources, or they fill the node in the end.")
+@pytest.mark.statements("driver-unprepare-undoes-prepare")
+def test_no_file_of_its_own_outlives_its_claim(vendor: DriverUnderTest, plugin: PluginClient) -> None:
+    """The files beside the driver's socket that are named after a claim's UID are gone once that is unprepared."""
+    claim = plugin.claim()
+
+    def files() -> list[str]:
+        return sorted(name for name in vendor.own_files() if claim.uid in name)
+
+    plugin.prepare(claim).assert_succeeded(claim)
+    vendor.needs(files(), "no file beside its socket is named after a claim")
+
+    plugin.unprepare(claim).assert_succeeded(claim)
+
+    until("no file of the claim", files, lambda left: not left, deadline=5)
 
 
 @pytest.mark.hazardous

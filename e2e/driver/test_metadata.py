@@ -7,7 +7,7 @@ import pytest
 from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, MetadataFiles, assert_none, sources
 from dra_conformance.testing import Container, Namespace, until
 
-pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 

@@ -6,7 +6,7 @@ from kubernetes.utils import parse_quantity
 from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, sources
 from dra_conformance.testing import DeviceSpec, Drivers, Namespace, comes_true, until
 
-pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
+pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 gates = pytest.mark.gates
@@ -174,6 +174,27 @@ def test_admin_access_leaves_the_user_alone(
     plugin.unprepare(admin).assert_succeeded(admin)
 
     workload.assert_device_works(pod)
+
+
+@gates(DRAAdminAccess=True)
+@contract(sources.ADMIN_ACCESS, "Do not count a result with adminAccess among the users of its device.")
+@pytest.mark.statements("driver-keeps-no-device-for-admin-access")
+def test_admin_access_keeps_no_user_out(vendor: DriverUnderTest, plugin: PluginClient, ns: Namespace) -> None:
+    """While a claim with admin access to a device is prepared, one ordinary claim after another can have that."""
+    ns.allow_admin_access()
+    user = plugin.claim()
+    in_use = vendor.details().get(min(user.devices()))
+    admin = plugin.claim_if_possible("admin", *vendor.requests(like=in_use, adminAccess=True))
+    unmet = "the scheduler gave no admin access to the device that is allocated"
+    admin = vendor.given(admin, unmet)
+    vendor.given(admin.devices() & user.devices(), unmet)
+    refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
+    vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
+
+    plugin.prepare(user).assert_succeeded(user)
+    plugin.unprepare(user).assert_succeeded(user)
+
+    plugin.assert_device_is_free(user)
 
 
 @gates(DRAExtendedResource=True)

@@ -4,7 +4,14 @@ from collections import Counter
 
 import pytest
 
-from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, sources
+from dra_conformance.driver.testing import (
+    DriverUnderTest,
+    DriverWorkload,
+    PluginClient,
+    SliceWrites,
+    assert_none,
+    sources,
+)
 from dra_conformance.testing import UNPREPARE, Cluster, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.serial, pytest.mark.versions(since="1.32")]
@@ -80,6 +87,7 @@ def test_counter_set_names_are_unique_in_their_pool(vendor: DriverUnderTest) -> 
     assert_none([name for name, count in names.items() if count > 1], "these pools have a counter set's name twice")
 
 
+@pytest.mark.one_node
 @pytest.mark.hazardous
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
 @pytest.mark.statements("driver-restores-its-slices")
@@ -93,18 +101,36 @@ def test_deleted_slices_come_back(vendor: DriverUnderTest) -> None:
     vendor.wait_republished(old, devices)
 
 
+@pytest.mark.one_node
 @pytest.mark.hazardous
 @pytest.mark.recommended
 @contract(sources.PUBLISHING, "Derive names from the hardware. An allocation goes on naming a device after a restart.")
 def test_device_names_are_the_same_after_a_restart(vendor: DriverUnderTest) -> None:
     """A restarted driver publishes its devices under the same pool and device names."""
     before = vendor.devices()
-    old = vendor.local_slices() or vendor.slices()
 
-    vendor.restart()
-    vendor.delete_slices(old)  # Or the test might read what the old instance published.
+    vendor.restart_without_slices()
 
     until("the same devices as before", vendor.devices, equals=before)
+
+
+@pytest.mark.one_node
+@pytest.mark.hazardous
+@pytest.mark.recommended
+@contract(sources.REWRITTEN_SLICES, "Sort your devices, and write a slice only if it differs. The order is a priority.")
+def test_slices_stay_as_they_are_while_the_devices_do(vendor: DriverUnderTest, plugin: PluginClient) -> None:
+    """Through a restart and a claim, a pool of the same devices is neither written again nor put in another order."""
+    vendor.needs(vendor.local_slices(), "no slice is tied to a node")
+    writes = SliceWrites(vendor)
+
+    vendor.restart()
+    claim = plugin.claim()
+    plugin.prepare_patiently(claim).assert_succeeded(claim)
+    plugin.unprepare(claim).assert_succeeded(claim)
+
+    vendor.needs(not writes.changed_a_device(), "what its slices say changes with a restart or a claim")
+    assert_none(writes.reordered(), "these slices list the same devices in another order")
+    assert_none(writes.rewritten(), "these slices were written again with no change")
 
 
 @contract(sources.PUBLISHING, "Set spec.nodeName to the name of the Node, from the downward API, not to a host name.")
@@ -135,6 +161,7 @@ def test_slices_are_owned_by_their_node(vendor: DriverUnderTest, cluster: Cluste
     )
 
 
+@pytest.mark.one_node
 @pytest.mark.disruptive
 @contract(sources.PUBLISHING, WATCH_THE_SLICES)
 @pytest.mark.statements("driver-publishes-again-after-a-kubelet-restart")

@@ -4,7 +4,15 @@ from collections.abc import Callable
 
 import pytest
 
-from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, previous_release, sources
+from dra_conformance.driver.testing import (
+    DriverUnderTest,
+    DriverWorkload,
+    NodeFaults,
+    PluginClient,
+    previous_release,
+    sources,
+    upgraded_release,
+)
 from dra_conformance.testing import Cluster, Deadline
 
 pytestmark = [pytest.mark.driver, pytest.mark.hazardous, pytest.mark.versions(since="1.32")]
@@ -15,14 +23,16 @@ NO_CDI = "the driver replies with no CDI id"
 
 
 def assert_unharmed_by(disturb: Callable[[], object], workload: DriverWorkload) -> None:
-    """A running pod keeps its device and can be deleted, and a new one gets a device that works."""
+    """A running pod keeps its device, also in a new container, and can be deleted. A new pod's device works."""
     claim = workload.claim()
-    pod = workload.run("before", claim)
+    pod = workload.run("before", claim, fields={"restartPolicy": "Always"})
     containers = pod.running_containers()
 
     disturb()
 
     assert pod.running_containers() == containers, "the pod's container did not run on"
+    workload.assert_device_works(pod)
+    workload.restart_container(pod)  # The kubelet does not prepare again for that.
     workload.assert_device_works(pod)
 
     pod.delete(wait=False)
@@ -32,6 +42,7 @@ def assert_unharmed_by(disturb: Callable[[], object], workload: DriverWorkload) 
     workload.assert_device_works(workload.run("after", workload.claim("later")))
 
 
+@pytest.mark.one_node
 @contract(sources.PLUGIN_DOCS, "At start, leave prepared devices as they are, and be ready to unprepare them.")
 @pytest.mark.statements("driver-keeps-a-device-until-unprepare")
 def test_pods_survive_the_driver_being_killed(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
@@ -55,6 +66,25 @@ def test_pods_survive_an_upgrade(vendor: DriverUnderTest, workload: DriverWorklo
         assert_unharmed_by(upgrade, workload)
 
 
+@pytest.mark.disruptive
+@pytest.mark.recommended
+@contract(sources.DOWNGRADE, "Write a checkpoint that your previous release can read, so that users can roll back.")
+def test_pods_survive_a_downgrade(vendor: DriverUnderTest, workload: DriverWorkload) -> None:
+    """Back on the previous image, a running pod's device works, the pod can be deleted, and a new one runs."""
+    with upgraded_release(vendor) as downgrade:
+        assert_unharmed_by(downgrade, workload)
+
+
+@pytest.mark.one_node
+@pytest.mark.needs_kind
+@contract(sources.PLUGIN_DOCS, "Keep trying, or exit. Take a claim for gone only when the API server says so.")
+@pytest.mark.statements("driver-keeps-a-device-until-unprepare", "driver-publishes-its-devices")
+def test_pods_survive_a_start_without_the_api_server(workload: DriverWorkload, node_faults: NodeFaults) -> None:
+    """A driver that starts while the API server is away leaves running pods alone, and serves once it is back."""
+    assert_unharmed_by(node_faults.start_without_the_api_server, workload)
+
+
+@pytest.mark.one_node
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Keep a checkpoint, or name files after the claim's UID and remove them without one.")
 @pytest.mark.statements("driver-unprepare-undoes-prepare")
@@ -70,6 +100,7 @@ def test_new_instance_undoes_what_the_old_one_prepared(vendor: DriverUnderTest, 
     vendor.assert_no_cdi_left(claim.uid, cdi_ids, since=before)
 
 
+@pytest.mark.one_node
 @contract(sources.PREPARING, "Write your checkpoint atomically, and finish or redo a prepare that was cut short.")
 @pytest.mark.statements("driver-prepare-is-idempotent")
 def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plugin: PluginClient) -> None:
@@ -81,6 +112,19 @@ def test_prepare_that_was_cut_short_can_be_repeated(vendor: DriverUnderTest, plu
     cdi_ids = plugin.prepare(claim).cdi_ids(claim)
     vendor.assert_defined(cdi_ids)
     plugin.unprepare(claim).assert_succeeded(claim)
+
+
+@pytest.mark.one_node
+@contract(sources.MANAGING, "In unprepare, undo whatever a prepare has begun, and not only one that it has finished.")
+@pytest.mark.statements("driver-unprepare-is-idempotent", "driver-unprepare-undoes-prepare")
+def test_prepare_that_was_cut_short_can_be_undone(plugin: PluginClient) -> None:
+    """After SIGKILL in the middle of a prepare, the claim can be unprepared, and its device then serves another."""
+    claim = plugin.claim()
+
+    plugin.kill_while_preparing(claim)
+
+    plugin.unprepare(claim).assert_succeeded(claim)
+    plugin.assert_device_is_free(claim)
 
 
 @pytest.mark.disruptive
@@ -100,6 +144,7 @@ def test_prepare_after_a_reboot_restores_the_cdi_files(
     vendor.assert_defined(answer.cdi_ids(claim))
 
 
+@pytest.mark.one_node
 @pytest.mark.recommended
 @contract(sources.PLUGIN_DOCS, "Record which claim holds each device, and refuse the device to any other.")
 def test_device_is_not_prepared_for_two_claims(vendor: DriverUnderTest, plugin: PluginClient) -> None:
@@ -115,6 +160,7 @@ def test_device_is_not_prepared_for_two_claims(vendor: DriverUnderTest, plugin: 
     plugin.prepare(second).assert_succeeded(second)
 
 
+@pytest.mark.one_node
 @pytest.mark.recommended
 @contract(sources.SHUTDOWN, "When a device is held by a claim that no longer exists, unprepare that claim yourself.")
 @pytest.mark.statements("driver-copes-without-unprepare")

@@ -7,6 +7,7 @@ from dra_conformance.driver.testing import DriverUnderTest, PluginClient, Sequen
 
 pytestmark = [
     pytest.mark.driver,
+    pytest.mark.one_node,
     pytest.mark.versions(since="1.32"),
     pytest.mark.timeout(4 * 3600, func_only=True),  # Each step has its deadline, and users choose how many there are.
     pytest.mark.statements(
@@ -24,7 +25,6 @@ def sequences(vendor: DriverUnderTest) -> list[Steps]:
     return [*FIXED, *generated(vendor.config.sequences)]
 
 
-@pytest.mark.serial
 @contract(sources.MANAGING, "Let a repeated, failed or cancelled call leave the record of a prepared claim as it was.")
 def test_claim_is_prepared_from_its_prepare_to_its_unprepare(vendor: DriverUnderTest, plugin: PluginClient) -> None:
     """Whatever calls come between, a claim has its CDI devices until its unprepare, and its device is then free."""

@@ -17,6 +17,8 @@ from dra_conformance.driver.extension import FIRST_CHECK
 from dra_conformance.report.stored import load_report
 
 IN_SEQUENCES = "claim_is_prepared_from_its_prepare_to_its_unprepare"
+AFTER_A_RESTART = "what_is_prepared_is_the_same_after_a_restart"
+REFUSED = "prepare_that_cannot_write_is_refused_and_can_be_repeated"
 # The defect, the check, and what the check must say.
 CAUGHT_BY = [
     ("announces-unserved", "it_serves_every_version_that_it_announces", "v1beta1 is announced: UNIMPLEMENTED"),
@@ -86,7 +88,29 @@ CAUGHT_BY = [
     ("repeat-hides-claim", IN_SEQUENCES, "1. prepare a\n  2. prepare a\n  3. unprepare a\n"),
     ("poisoned-by-cancel", IN_SEQUENCES, "1. prepare a, and give up before the answer\n  2. prepare a\n"),
     ("unprepares-by-name", IN_SEQUENCES, "2. prepare b\n  3. unprepare the old b again\n"),
-    ("wipes-cdi-on-start", "what_is_prepared_is_the_same_after_a_restart", "  2. kill the driver\n"),
+    ("wipes-cdi-on-start", AFTER_A_RESTART, "  2. kill the driver\n"),
+    ("keeps-half-prepared", "prepare_that_was_cut_short_can_be_undone", "is in use by another claim"),
+    ("ignores-write-errors", f"{REFUSED}[cdi_read_only]", "no CDI file defines these ids"),
+    (
+        "forgets-before-it-removes",
+        "cdi_file_that_could_not_be_removed_goes_later",
+        "these CDI devices of the claim were left",
+    ),
+    ("writes-in-place", "unprepare_on_a_full_disk_can_be_finished_by_a_new_instance", "keeps ending"),
+    ("forgets-a-failure", f"{REFUSED}[disk_full]", "no CDI file defines these ids"),
+    ("dies-on-damage", "driver_serves_again_after_its_checkpoint_was_cut_short", "JSONDecodeError"),
+    ("resets-without-the-api", "pods_survive_a_start_without_the_api_server", "does not work in pod before"),
+    ("gives-up-on-the-api", "pods_survive_a_start_without_the_api_server", "answers GetInfo"),
+    ("resets-at-downgrade", "pods_survive_a_downgrade", "the device does not work in pod before"),
+    ("wipes-cdi-on-start", "pods_survive_the_driver_being_killed", "unresolvable CDI devices"),
+    ("shuffles-devices", "slices_stay_as_they_are_while_the_devices_do", "in another order"),
+    ("rewrites-slices", "slices_stay_as_they_are_while_the_devices_do", "written again with no change"),
+    ("edits-for-the-whole-claim", "request_gives_only_its_own_device", "env HAS_"),
+    ("leaks-own-files", "no_file_of_its_own_outlives_its_claim", "devices/"),
+    ("admin-holds-device", "admin_access_keeps_no_user_out", "is in use by another claim"),
+    ("replies-with-the-alternative", "device_of_an_alternative_reaches_the_container", "does not work in pod user"),
+    ("matches-requests-exactly", "parameters_reach_the_alternative_that_was_chosen", "for the request main, "),
+    ("lacks-a-right", "api_server_refuses_none_of_its_requests", "cannot list resource"),
     ("leaks-metadata", "metadata_lasts_as_long_as_the_pod", "expected: no metadata file on the node"),
     (
         "unprepare-reads-claim",
@@ -95,8 +119,11 @@ CAUGHT_BY = [
     ),
     ("unprepare-fails", "device_is_released_with_its_pod", "expected: pod user is gone"),
 ]
+OF_THE_CHART = "kubelets_folder_can_be_chosen"
+OF_THE_POLICY = "its_own_policy_keeps_it_from_another_nodes_slices"
+"""The defects of these two checks are in the manifests, so each has a test of its own."""
 WITH_A_RESOURCE = {"spec: {selectors": "spec: {extendedResourceName: dra.test/device, selectors"}
-MAY_EDIT_CLAIMS = {"verbs: [get, list]": "verbs: [get, list, update]"}
+MAY_UPDATE = {"verbs: [get, list]": "verbs: [get, list, update]", "create, delete]": "create, update, delete]"}
 DEFINITION = """
 apiVersion: dra.test/v1
 kind: Setting
@@ -126,6 +153,25 @@ spec:
                   type: string
                   enum:
                     - =
+"""
+POLICY = """
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: own-node}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceslices]}
+  matchConditions:
+    - {name: driver, expression: "request.userInfo.username == 'system:serviceaccount:standalone-driver:ACCOUNT'"}
+  validations:
+    - expression: "object.spec.nodeName in request.userInfo.extra['authentication.kubernetes.io/node-name']"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: own-node}
+spec: {policyName: own-node, validationActions: [Deny]}
 """
 SECOND_CLASS = """
 ---
@@ -197,6 +243,28 @@ def test_a_chart_alone_gives_a_result_and_a_file(run, folder, tmp_path):
     assert found.kind.helm.set == ["devices=2"]
 
 
+@pytest.mark.parametrize(("path", "outcome"), [("/var/lib/kubelet", "warning"), ("{{ .Values.kubelet }}", "passed")])
+def test_a_chart_is_judged_by_whether_the_kubelets_folder_is_a_value(run, folder, tmp_path, path, outcome):
+    (chart := tmp_path / "chart/templates").mkdir(parents=True)
+    (chart.parent / "Chart.yaml").write_text("apiVersion: v2\nname: standalone\nversion: 1.0.0\n")
+    (chart.parent / "values.yaml").write_text("kubelet: /var/lib/kubelet\n")
+    text = (folder / "deploy.yaml").read_text().partition("---\n")[2]
+    (chart / "all.yaml").write_text(text.replace("{path: /var/lib/kubelet", f"{{path: {path}"))
+
+    _, report = run("--helm=chart", "--namespace=standalone-driver", f"-k={OF_THE_CHART}", config=False)
+
+    assert results(report)[OF_THE_CHART].outcome == outcome
+
+
+@pytest.mark.parametrize(("account", "outcome"), [("driver", "passed"), ("misspelt", "warning")])
+def test_a_policy_is_judged_by_whether_it_binds_the_plugin(run, folder, account, outcome):
+    (manifest := folder / "deploy.yaml").write_text(manifest.read_text() + POLICY.replace("ACCOUNT", account))
+
+    _, report = run(f"-k={OF_THE_POLICY}")
+
+    assert results(report)[OF_THE_POLICY].outcome == outcome
+
+
 def test_a_driver_that_cannot_prepare_gets_one_finding_within_a_minute(run, folder):
     (folder / "driver.toml").write_text((folder / "driver.toml").read_text().replace("mode =", "wrong ="))
 
@@ -251,9 +319,9 @@ def test_a_claim_of_two_classes_with_a_selector_passes(run, folder):
 
 
 def test_a_sound_driver_passes_the_checks_that_its_example_leaves_out(run, tmp_path):
-    _, report = run("-k=upgrade or extended", previous_image(tmp_path / "image"), edits=WITH_A_RESOURCE)
+    _, report = run("-k=grade or extended", previous_image(tmp_path / "image"), edits=WITH_A_RESOURCE)
 
-    assert [each.outcome for each in report.tests if each.seconds] == ["passed", "passed"]
+    assert [each.outcome for each in report.tests if each.seconds] == ["passed"] * 3
 
 
 def test_a_shared_device_is_not_taken_for_one_that_was_booked_twice(run):
@@ -278,9 +346,9 @@ def test_of_several_classes_one_is_asked_for(run, folder):
 @pytest.mark.parametrize(("defect", "check", "evidence"), CAUGHT_BY, ids=[f"{d}:{c}" for d, c, _ in CAUGHT_BY])
 def test_defect_is_caught(run, catalogue, tmp_path, defect, check, evidence):
     (test,) = (test for test in catalogue if test.id.endswith(f"::test_{check}") and test.area == "driver")
-    previous = [previous_image(tmp_path / "image")] if "upgrade" in check else []
+    previous = [previous_image(tmp_path / "image")] if "grade" in check else []
 
-    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE | MAY_EDIT_CLAIMS)
+    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE | MAY_UPDATE)
 
     result = results(report)[check]
     if (result.state, result.outcome) == ("not-run", "not-applicable"):

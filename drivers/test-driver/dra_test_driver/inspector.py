@@ -4,6 +4,7 @@ The pod shares the node's process namespace for this, which it does only in the 
 """
 
 import os
+import resource
 import signal
 import socket
 import struct
@@ -20,12 +21,15 @@ from dra_test_driver.plugin import PREPARE, Places
 
 _NODE_ROOT = Path("/proc/1/root")
 _KUBELETS_PATIENCE_SECONDS = 45
+_LARGEST_CHECKPOINT = 16 << 20
 
 
 class Inspector:
     def __init__(self, places: Places) -> None:
         self._registry = places.kubelet / "plugins_registry"
+        self._plugins = places.kubelet / "plugins"
         self._cdi = places.cdi
+        self._saved: dict[Path, bytes] = {}
 
     def introductions(self, driver: str) -> list[Json]:
         """Return what each live registration socket of the driver tells the kubelet, and its `age`, newest first."""
@@ -101,6 +105,54 @@ class Inspector:
     def kill(self, endpoint: str, pods: list[str]) -> None:
         os.kill(_server(endpoint, pods), signal.SIGKILL)
 
+    def process(self, endpoint: str, pods: list[str]) -> int:
+        """Return the id that the node knows the driver's process by."""
+        return _server(endpoint, pods)
+
+    def cdi_mount_points(self, process: int) -> list[str]:
+        """Return where that process has a folder of CDI files mounted."""
+        mounts = Path(f"/proc/{process}/mountinfo").read_text().splitlines()
+        folders = [folder for folder in (_NODE_ROOT / "etc/cdi", self._cdi) if folder.exists()]
+        seen = {point: Path(f"/proc/{process}/root{point}") for point in (line.split()[4] for line in mounts)}
+        return [point for point, path in seen.items() if path.is_dir() and any(map(path.samefile, folders))]
+
+    def set_disk_full(self, endpoint: str, pods: list[str], is_full: bool) -> None:
+        """While the disk is full, the driver can create a file, but can put no byte into any."""
+        if is_full or _listener(_here(endpoint)):
+            process = _server(endpoint, pods)
+            most = resource.prlimit(process, resource.RLIMIT_FSIZE)[1]
+            resource.prlimit(process, resource.RLIMIT_FSIZE, (0 if is_full else most, most))
+
+    def own_files(self, driver: str, endpoint: str) -> list[str]:
+        folder = self._folder(driver, endpoint)
+        return [str(path.relative_to(folder)) for path in folder.rglob("*")]
+
+    def save_files(self, driver: str, endpoint: str) -> None:
+        self._saved = _contents(self._folder(driver, endpoint))
+
+    def restore_files(self, driver: str, endpoint: str) -> None:
+        """Put the driver's files back as `save_files` found them."""
+        for path in _contents(self._folder(driver, endpoint)).keys() - self._saved.keys():
+            path.unlink()
+        for path, content in self._saved.items():
+            with suppress(OSError):  # Its folder has gone, or it is a program that runs.
+                path.write_bytes(content)
+
+    def changed_files(self, driver: str, endpoint: str) -> list[str]:
+        """Return the driver's files that have got another content since `save_files`."""
+        now = _contents(self._folder(driver, endpoint))
+        return sorted(str(path) for path, content in now.items() if content != self._saved.get(path, b""))
+
+    def kill_and_cut_short(self, endpoint: str, pods: list[str], paths: list[str]) -> None:
+        """The driver is stopped first, so that it never sees a file shrink."""
+        process = _server(endpoint, pods)
+        os.kill(process, signal.SIGSTOP)
+        try:
+            for path in paths:
+                os.truncate(path, Path(path).stat().st_size // 2)
+        finally:
+            os.kill(process, signal.SIGKILL)
+
     def kill_in_prepare(self, endpoint: str, pods: list[str], service: str, claims: list[Json], after: float) -> bool:
         """Kill the driver when a prepare first writes a file, or has run that long. If it answers first, spare it."""
         process = _server(endpoint, pods)
@@ -118,6 +170,16 @@ class Inspector:
             finally:
                 os.kill(process, signal.SIGKILL if cut else signal.SIGCONT)
         return cut
+
+    def _folder(self, driver: str, endpoint: str) -> Path:
+        """A driver has a folder to itself, unless its socket lies in one that all drivers share."""
+        beside = _here(os.path.dirname(endpoint))
+        return self._plugins / driver if beside in (self._registry, self._plugins) else beside
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+    return {path: path.read_bytes() for path in files if path.stat().st_size <= _LARGEST_CHECKPOINT}
 
 
 def _call(endpoint: str, service: str, method: str, claims: list[Json]) -> Json:

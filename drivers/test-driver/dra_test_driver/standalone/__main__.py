@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import threading
+import time
 from pathlib import Path
 
 from dra_test_driver import Json, wire
@@ -38,6 +39,8 @@ def main() -> None:
     name = arguments.name
     defect = arguments.defect
     kube = Kube()
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    was_cut_off = _wait_for_the_api(kube, defect)
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
 
@@ -57,8 +60,17 @@ def main() -> None:
     boot = _BOOT_ID.read_text().strip() if arguments.goes_by_boot_id else ""
     service = DriverService(name, folder, _CDI, names, claims, defect, reports=features, boot=boot)
     service.least_devices = len(names) if arguments.whole_node else 0
-    if defect == "resets-on-start" or (_is_new_release(folder) and defect == "resets-at-upgrade"):
+    earlier, release = _releases(folder)
+    resets = {
+        "resets-on-start": True,
+        "resets-at-upgrade": earlier != release,
+        "resets-at-downgrade": (earlier, release) == ("current", "previous"),
+        "resets-without-the-api": was_cut_off,
+    }
+    if resets.get(defect):
         service.reset()
+    if defect == "shuffles-devices" and _is_an_even_start(folder):
+        devices.reverse()
     health = Health() if features else None
     for device in names[:1] if defect == "health-of-one-device" else names:
         if health:
@@ -76,6 +88,8 @@ def main() -> None:
         try:
             if defect != "publishes-once":
                 publisher.restore()
+            if defect == "rewrites-slices":
+                inventory.raise_generation(kube, api, node)
             if features:
                 claims.attach()
         except RequestError as error:
@@ -88,14 +102,33 @@ def main() -> None:
     os._exit(0)  # Without waiting for gRPC's worker threads.
 
 
-def _is_new_release(folder: Path) -> bool:
-    """An image tells its release in a variable."""
+def _wait_for_the_api(kube: Kube, defect: str | None) -> bool:
+    """Return whether it could not be reached at first."""
+    was_cut_off = False
+    while True:
+        try:
+            kube.request("GET", "/version")
+            return was_cut_off
+        except RequestError as error:
+            logging.error("the API server is away: %s", error)
+            was_cut_off = True
+            time.sleep(86400 if defect == "gives-up-on-the-api" else 1)
+
+
+def _is_an_even_start(folder: Path) -> bool:
+    with (folder / "starts").open("a") as starts:
+        starts.write(".")
+        return starts.tell() % 2 == 0
+
+
+def _releases(folder: Path) -> tuple[str, str]:
+    """Return the release that last ran here, and this one. An image tells its release in a variable."""
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / "release"
     release = os.environ.get("STANDALONE_RELEASE", "current")
     earlier = file.read_text() if file.exists() else release
     file.write_text(release)
-    return earlier != release
+    return earlier, release
 
 
 def _listen(name: str, service: DriverService, health: Health | None, defect: str | None) -> list[wire.Listener]:

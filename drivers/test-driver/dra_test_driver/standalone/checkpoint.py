@@ -1,21 +1,30 @@
 """What the driver must remember across a restart: the devices that each claim holds."""
 
 import json
+import logging
 from pathlib import Path
+from threading import get_ident
 
 from dra_test_driver import Json
 
 
 class Checkpoint:
-    def __init__(self, path: Path | None) -> None:
-        """With no path it is kept in memory alone."""
+    def __init__(self, path: Path, defect: str | None) -> None:
         self._path = path
-        self.claims: dict[str, Json] = json.loads(path.read_text()) if path and path.exists() else {}
+        self._defect = defect
+        self.claims: dict[str, Json] = {}
+        try:
+            self.claims = json.loads(path.read_text()) if path.exists() else {}
+        except json.JSONDecodeError:
+            if defect in ("writes-in-place", "dies-on-damage"):
+                raise
+            logging.error("%s is damaged, so no claim is known to be prepared", path)
 
     def put(self, uid: str, entry: Json | None) -> None:
-        others = {key: value for key, value in self.claims.items() if key != uid}
-        self.claims = others | ({uid: entry} if entry else {})
-        if self._path:
-            draft = self._path.with_suffix(f".{id(self.claims)}")
-            draft.write_text(json.dumps(self.claims))
+        """If the file cannot be written, nothing changes."""
+        claims = {key: value for key, value in self.claims.items() if key != uid} | ({uid: entry} if entry else {})
+        if self._defect != "forgets":
+            draft = self._path if self._defect == "writes-in-place" else self._path.with_suffix(f".{get_ident()}")
+            draft.write_text(json.dumps(claims))
             draft.replace(self._path)
+        self.claims = claims

@@ -25,6 +25,12 @@ class Claims:
         except RequestError as error:
             return error.status != 404
 
+    def look_at_pods(self, namespace: str) -> None:
+        try:
+            self._kube.request("GET", f"/api/v1/namespaces/{namespace}/pods")
+        except RequestError as error:
+            logging.warning("could not list pods: %s", error)
+
     def drop_finalizers(self, claim: Json) -> None:
         stored = self.read(claim["namespace"], claim["name"])
         stored["metadata"]["finalizers"] = []

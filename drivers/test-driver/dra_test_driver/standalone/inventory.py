@@ -80,3 +80,10 @@ def delete_outdated(kube: Kube, api: str, node: Json, wanted: list[Json]) -> Non
     for body in kube.request("GET", f"{path}?{urlencode({'labelSelector': selector(node)})}")["items"]:
         if body["metadata"]["name"] not in names:
             kube.request("DELETE", f"{path}/{body['metadata']['name']}")
+
+
+def raise_generation(kube: Kube, api: str, node: Json) -> None:
+    path = f"/apis/{api}/resourceslices"
+    for body in kube.request("GET", f"{path}?{urlencode({'labelSelector': selector(node)})}")["items"]:
+        body["spec"]["pool"]["generation"] += 1
+        kube.request("PUT", f"{path}/{body['metadata']['name']}", {"apiVersion": api, "kind": "ResourceSlice"} | body)

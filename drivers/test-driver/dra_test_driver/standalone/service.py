@@ -55,9 +55,10 @@ class DriverService:
         self._folder = folder
         self._devices = Devices(name, folder, cdi)
         self._metadata = Metadata(name, folder, defect)
-        self._checkpoint = Checkpoint(None if defect == "forgets" else folder / "checkpoint.json")
+        self._checkpoint = Checkpoint(folder / "checkpoint.json", defect)
         self._lock: AbstractContextManager[object] = nullcontext() if defect == "racy" else threading.Lock()
         self._unprepared: dict[str, list[str]] = {}
+        self._tried: set[str] = set()
         self._repeated: set[str] = set()
         self._cancelled: set[str] = set()
         if defect == "leaks-cdi-device":
@@ -98,6 +99,8 @@ class DriverService:
         if stored["metadata"]["uid"] != uid and defect != "ignores-uid":
             raise Refusal(f"claim {claim['name']} has another UID than {uid}")
         granted = self._grants(stored)
+        if defect == "lacks-a-right":
+            self._claims.look_at_pods(claim["namespace"])
         earlier = self._checkpoint.claims.get(uid)
         was_cut_short = earlier and defect == "poisoned-by-crash" and "reply" not in earlier
         if was_cut_short or (earlier and defect == "prepare-once") or uid in self._cancelled:
@@ -107,6 +110,9 @@ class DriverService:
         same_boot = earlier and self._boot and earlier.get("boot") == self._boot
         if earlier and (same_boot or defect in ("trusts-checkpoint", "racy")) and "reply" in earlier:
             return dict(earlier["reply"])
+        if defect == "forgets-a-failure" and uid in self._tried:
+            return {"devices": self._unwritten(uid, granted)}
+        self._tried.add(uid)
         if defect == "leaves-debris":
             self._devices.prepare(claim, granted)
         self._take_back_abandoned(granted)
@@ -114,13 +120,18 @@ class DriverService:
         # The intent is recorded first, so that unprepare finds whatever a crash leaves half made.
         entry: Json = {"devices": [grant.device for grant in granted if self._is_exclusive(grant)], "boot": self._boot}
         entry["watched"] = [grant.device for grant in granted if grant.admin_access]
+        entry["devices"] += entry["watched"] if defect == "admin-holds-device" else []
         entry["claim"] = claim
         self._checkpoint.put(uid, entry)
         time.sleep(_SETTLING_SECONDS)
-        devices = self._devices.prepare(claim, self._mistake(granted), self._metadata.write(stored, granted))
-        named = [device | {"name": grant.device} for device, grant in zip(devices, granted, strict=True)]
-        reply = {"devices": [self._misreport(device) for device in named]}
-        self._miswrite(uid)
+        try:
+            devices = self._devices.prepare(claim, self._mistake(granted), self._metadata.write(stored, granted))
+        except OSError:
+            if defect != "ignores-write-errors":
+                raise
+            devices = self._unwritten(uid, granted)
+        reply = {"devices": [self._misreport(*each) for each in zip(devices, granted, strict=True)]}
+        self._miswrite(uid, granted)
         self._checkpoint.put(uid, entry | {"reply": reply})
         logging.info("prepared claim %s/%s", claim["namespace"], claim["name"])
         if self._reports:
@@ -134,6 +145,9 @@ class DriverService:
             result["driver"] = self._name
         for entry in devices.get("config", []) if self._defect == "reads-foreign-parameters" else []:
             entry["opaque"]["driver"] = self._name
+        if self._defect == "matches-requests-exactly":
+            names = {result["request"] for result in devices["results"]}
+            devices["config"] = [each for each in devices.get("config", []) if names >= set(each.get("requests", []))]
         granted = grants(seen, self._name)
         if len(granted) < self.least_devices:
             raise Refusal(f"a claim must have all {self.least_devices} devices of the node")
@@ -176,7 +190,9 @@ class DriverService:
             or (defect == "unprepare-needs-record" and not entry and uid not in self._unprepared)
         ):
             raise Refusal(f"cannot unprepare claim {claim['name']}")
-        if entry:
+        if entry and (defect != "keeps-half-prepared" or "reply" in entry):
+            if defect == "forgets-before-it-removes":
+                self._checkpoint.put(uid, None)
             if defect == "unprepare-reads-claim":
                 self._claims.read(claim["namespace"], claim["name"])
             if defect == "leaks-cdi-device":
@@ -184,7 +200,9 @@ class DriverService:
             for other, held in self._checkpoint.claims.items() if defect == "admin-resets-device" else ():
                 if set(held["devices"]) & set(entry["watched"]):
                     self._devices.unprepare(other)
-            if defect != "leaks-cdi" and uid not in self._repeated:
+            if defect == "leaks-own-files":
+                self._devices.spec_file(uid).unlink(missing_ok=True)
+            elif defect != "leaks-cdi" and uid not in self._repeated:
                 self._devices.unprepare(uid)
             if defect == "drops-finalizer":
                 self._claims.drop_finalizers(claim)
@@ -194,23 +212,28 @@ class DriverService:
                 self._unprepared[uid] = entry["devices"]
         return {}
 
+    def _unwritten(self, uid: str, granted: list[Grant]) -> list[Json]:
+        cdi_ids = [f"cdi.{self._name}/device={uid}-0"]
+        return [{"pool": grant.pool, "name": grant.device, "cdi_ids": cdi_ids} for grant in granted]
+
     def _mistake(self, granted: list[Grant]) -> list[Grant]:
         if self._defect == "first-device-always":
             return [replace(grant, device=self._inventory[0]) for grant in granted]
         return granted
 
-    def _misreport(self, device: Json) -> Json:
+    def _misreport(self, device: Json, grant: Grant) -> Json:
         (cdi_id,) = device["cdi_ids"]
         changes: dict[str | None, Json] = {
             "fixed-request-name": {"requests": ["main"]},
+            "replies-with-the-alternative": {"requests": [grant.request]},
             "wrong-device": {"name": "other"},
             "malformed-cdi-id": {"cdi_ids": [cdi_id.partition("=")[2]]},
             "unresolvable-cdi-id": {"cdi_ids": [f"{cdi_id}-missing"]},
             "racy": {"cdi_ids": [cdi_id, f"{cdi_id}-{secrets.token_hex(4)}"]},
         }
-        return device | changes.get(self._defect, {})
+        return device | {"name": grant.device} | changes.get(self._defect, {})
 
-    def _miswrite(self, uid: str) -> None:
+    def _miswrite(self, uid: str, granted: list[Grant]) -> None:
         file = self._devices.spec_file(uid)
         once = {"hookName": "createRuntime", "path": "/bin/mkdir", "args": ["mkdir", f"{self._folder}/taken-{uid}"]}
         changes: dict[str | None, Json] = {
@@ -223,11 +246,14 @@ class DriverService:
             "unshareable": {"hooks": [once]},
             "consumes-cdi-file": {"hooks": [once | {"path": "/bin/rm", "args": ["rm", "-f", str(file)]}]},
         }
-        if self._defect in (*changes, "adds-prepared-devices"):
+        for_all: dict[str | None, list[str]] = {
+            "adds-prepared-devices": [name for entry in self._checkpoint.claims.values() for name in entry["devices"]],
+            "edits-for-the-whole-claim": [grant.device for grant in granted],
+        }
+        if self._defect in (*changes, *for_all):
             spec = json.loads(file.read_text())
             for device in spec["devices"]:
                 device["containerEdits"] |= changes.get(self._defect, {})
-            if self._defect == "adds-prepared-devices":
-                held = [name for entry in self._checkpoint.claims.values() for name in entry["devices"]]
+            if held := for_all.get(self._defect):
                 spec["containerEdits"] = {"env": [f"HAS_{name.replace('-', '_')}=yes" for name in held]}
             file.write_text(json.dumps(spec))

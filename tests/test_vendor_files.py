@@ -341,6 +341,15 @@ def test_a_long_log_keeps_its_trouble_and_what_names_the_test():
     assert [each.text for each in logs.most_telling(lines, ["run-1"], 3)] == [*texts[:2], texts[-1]]
 
 
+def test_a_warning_for_each_device_does_not_drown_the_error_that_ended_the_driver():
+    warnings = [f"W error getting the root of device {n} at 0000:{n:x}e:00.0" for n in range(30)]
+    texts = ["Error: checkpoint is corrupted", "I starting", *warnings, "W failed to read a label"]
+    lines = [TimelineEvent(at, "driver", "log p", text) for at, text in enumerate(texts)]
+
+    assert [each.text for each in logs.most_telling(lines, [], 1)] == texts[:1]
+    assert [each.text for each in logs.most_telling(lines, [], 4)] == [*texts[:2], *texts[-2:]]
+
+
 def test_the_page_shows_the_driver_its_images_and_its_features():
     ended = {"shares_of_a_device_are_independent": "failed", "partitions_fit_their_counters": "not-applicable"}
     tests = [Result(id=f"f::test_{n}", cluster="c", area="driver", outcome=o, state="ran") for n, o in ended.items()]

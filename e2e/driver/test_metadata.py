@@ -66,10 +66,10 @@ def test_metadata_lasts_as_long_as_the_pod(
 ) -> None:
     """The pod's first container finds the file filled, and the node no longer has it once the pod has gone."""
     claim = workload.claim()
-    pod = device_metadata.run([claim], [device_metadata.first_reader([claim]), Container("main", [claim])])
+    pod = device_metadata.run([claim], [device_metadata.early_reader([claim])])
     on_the_node = device_metadata.host_paths(pod)
 
-    at_the_start = device_metadata.read_first(pod)
+    at_the_start = device_metadata.read_at_the_start(pod)
     assert_none([path for path, file in at_the_start.items() if not file.objects()], "these were empty")
 
     pod.delete()

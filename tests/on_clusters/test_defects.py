@@ -99,6 +99,7 @@ CAUGHT_BY = [
     ("writes-in-place", "unprepare_on_a_full_disk_can_be_finished_by_a_new_instance", "keeps ending"),
     ("forgets-a-failure", f"{REFUSED}[disk_full]", "no CDI file defines these ids"),
     ("dies-on-damage", "driver_serves_again_after_its_checkpoint_was_cut_short", "JSONDecodeError"),
+    ("refuses-after-damage", "driver_serves_again_after_its_checkpoint_was_cut_short", "checkpoint.json is damaged"),
     ("resets-without-the-api", "pods_survive_a_start_without_the_api_server", "does not work in pod before"),
     ("gives-up-on-the-api", "pods_survive_a_start_without_the_api_server", "answers GetInfo"),
     ("resets-at-downgrade", "pods_survive_a_downgrade", "the device does not work in pod before"),
@@ -290,6 +291,15 @@ def test_a_driver_that_goes_by_the_boot_id_is_judged_like_any_other(run, defect,
     _, report = run("-k=after_a_reboot", flag=f"--goes-by-boot-id{defect}")
 
     assert results(report)["prepare_after_a_reboot_restores_the_cdi_files"].outcome == outcome
+
+
+def test_damage_that_one_check_has_done_fails_no_later_one(run):
+    _, report = run("-n=1", "-k=checkpoint_was_cut_short or rolling_update", flag="--defect=refuses-after-damage")
+
+    assert {name: each.outcome for name, each in results(report).items() if each.seconds} == {
+        "driver_serves_again_after_its_checkpoint_was_cut_short": "warning",
+        "pods_survive_a_rolling_update": "passed",
+    }
 
 
 def test_a_driver_for_whole_nodes_is_told_its_shape_and_then_passes(run):

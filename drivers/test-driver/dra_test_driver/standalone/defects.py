@@ -75,6 +75,7 @@ DEFECTS = {
     "forgets-before-it-removes": "drops a claim from its checkpoint before it has removed the CDI file",
     "writes-in-place": "writes its checkpoint over the old one, and cannot start from a damaged one",
     "dies-on-damage": "cannot start from a damaged checkpoint",
+    "refuses-after-damage": "starts from a damaged checkpoint, but leaves it there and prepares nothing",
     "resets-without-the-api": "takes all claims for gone if it cannot reach the API server at its start",
     "gives-up-on-the-api": "does nothing for ever if it cannot reach the API server at its start",
     "resets-at-downgrade": "destroys all prepared devices when it finds a later release's checkpoint",

@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from dra_conformance.driver.charts import fixed_kubelet_paths
+from dra_conformance.driver.charts import fixed_kubelet_paths, repeated_keys
 from dra_conformance.driver.testing import slice_writes
 from dra_test_driver import inspector
 from dra_test_driver.plugin import Places
@@ -120,3 +120,15 @@ def test_only_changed_files_are_cut_short_and_all_can_be_put_back(agent, write):
     assert contents() == {"checkpoint": "abc", "program": "unchanged", "lock": ""}
     agent.restore_files("a", ENDPOINT)
     assert contents() == {"checkpoint": "old", "program": "unchanged"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "found"),
+    [
+        ("a: 1\n---\na: 1\nb: {a: 2}\n---\n", []),
+        ("a:\n- b: secret\n  b: secret\n", ["b, on line 3"]),
+        ("a: [", ["none is known, but a strict reader of YAML stops on line 1"]),
+    ],
+)
+def test_a_key_is_repeated_only_within_its_own_mapping(manifest, found):
+    assert repeated_keys(manifest) == found

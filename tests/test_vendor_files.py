@@ -29,7 +29,7 @@ from dra_conformance.report.formats.page import page
 from dra_conformance.report.model import DriverRecord, Report, Result
 from dra_conformance.testing import timeline
 from dra_test_driver.standalone.defects import DEFECTS
-from on_clusters.test_defects import CAUGHT_BY, OF_THE_CHART, OF_THE_POLICY
+from on_clusters.test_defects import CAUGHT_BY, OF_THE_CHART, OF_THE_KEYS, OF_THE_POLICY
 
 SETTINGS = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\n"
 
@@ -391,7 +391,7 @@ def test_every_check_has_its_source_its_advice_and_a_defect_that_it_catches(cata
     checks = [test for test in catalogue if test.area == "driver"]
 
     assert [test.id for test in checks if not (test.advice and test.references[0].startswith("https://"))] == []
-    with_a_defect = {OF_THE_CHART, OF_THE_POLICY, *(name for _, name, _ in CAUGHT_BY)}
+    with_a_defect = {OF_THE_CHART, OF_THE_KEYS, OF_THE_POLICY, *(name for _, name, _ in CAUGHT_BY)}
     assert with_a_defect == {test.id.partition("::test_")[2] for test in checks}
     assert {defect for defect, _, _ in CAUGHT_BY} == set(DEFECTS)
 

@@ -66,3 +66,12 @@ def test_kubelets_folder_can_be_chosen(vendor: DriverUnderTest) -> None:
     vendor.needs(installation.release, "it was not installed from a chart")
 
     assert_none(installation.fixed_kubelet_paths, "no value can move the volumes on these lines of the chart")
+
+
+@contract(sources.REPEATED_KEY, "Write each key once. Helm takes the last, but Flux and kustomize refuse the object.")
+def test_chart_writes_no_key_twice(vendor: DriverUnderTest) -> None:
+    """With the values that were given, no object of the chart has one key twice in a mapping."""
+    installation = vendor.installation()
+    vendor.needs(installation.release, "it was not installed from a chart")
+
+    assert_none(installation.repeated_keys, "`helm get manifest` has these keys twice")

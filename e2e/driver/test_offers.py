@@ -3,7 +3,7 @@
 import pytest
 from kubernetes.utils import parse_quantity
 
-from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, sources
+from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, injected, sources
 from dra_conformance.testing import DeviceSpec, Drivers, Namespace, comes_true, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
@@ -30,6 +30,33 @@ def test_shares_of_a_device_are_independent(vendor: DriverUnderTest, plugin: Plu
     assert_none({each.share_id for each in answer.devices(second)} - allowed, "the reply has another share id")
     plugin.unprepare(first).assert_succeeded(first)
     vendor.assert_defined(answer.cdi_ids(second))
+
+
+@gates(DRAConsumableCapacity=True)
+@pytest.mark.recommended
+@contract(sources.NO_SHARE, "Refuse a result that has no consumed capacity, or give it the whole device.")
+def test_result_without_a_share_is_refused_or_served(vendor: DriverUnderTest, plugin: PluginClient) -> None:
+    """A scheduler without the gate allocates a shareable device whole. That is not prepared with empty variables."""
+    requests = vendor.requests(
+        like=vendor.device_with("allowMultipleAllocations", "no device allows several allocations")
+    )
+    share = plugin.bound(vendor.given(plugin.claim_if_possible("share", *requests), "the scheduler gave no share"))
+    of_a_share = vendor.needs(injected(vendor, plugin.prepare(share), share), "CDI injects nothing for a share")
+    plugin.unprepare(share).assert_succeeded(share)
+    allocation = share.get()["status"]["allocation"]
+    for result in allocation["devices"]["results"]:
+        result.pop("shareID", None)
+        result.pop("consumedCapacity", None)
+    whole = plugin.claim_with(allocation, requests, "whole")
+
+    answer = plugin.prepare(whole)
+
+    if not answer.refusal(whole):
+        of_the_whole = injected(vendor, answer, whole)
+        assert of_the_whole, "it was prepared, and gets nothing"
+        assert_none(
+            {line for line in of_the_whole - of_a_share if line.endswith("=")}, "it was prepared with these empty"
+        )
 
 
 @gates(DRAPartitionableDevices=True)

@@ -13,13 +13,15 @@ from dra_conformance.driver.testing import (
     sources,
     upgraded_release,
 )
-from dra_conformance.testing import Cluster, Deadline
+from dra_conformance.kube.builders.pods import PYTHON
+from dra_conformance.testing import Cluster, Container, Deadline, Namespace
 
 pytestmark = [pytest.mark.driver, pytest.mark.hazardous, pytest.mark.versions(since="1.32")]
 
 contract = pytest.mark.contract
 
 NO_CDI = "the driver replies with no CDI id"
+NO_VARIABLE = "its CDI devices set no variable"
 
 
 def assert_unharmed_by(disturb: Callable[[], object], workload: DriverWorkload) -> None:
@@ -82,6 +84,28 @@ def test_pods_survive_a_downgrade(vendor: DriverUnderTest, workload: DriverWorkl
 def test_pods_survive_a_start_without_the_api_server(workload: DriverWorkload, node_faults: NodeFaults) -> None:
     """A driver that starts while the API server is away leaves running pods alone, and serves once it is back."""
     assert_unharmed_by(node_faults.start_without_the_api_server, workload)
+
+
+@pytest.mark.one_node
+@pytest.mark.needs_kind
+@pytest.mark.recommended
+@contract(sources.FORGED_VARIABLES, "Any pod can set your variables. Hold them against your own records, and go on.")
+def test_pod_that_forges_its_variables_harms_no_other(
+    vendor: DriverUnderTest, ns: Namespace, plugin: PluginClient, workload: DriverWorkload, node_faults: NodeFaults
+) -> None:
+    """The driver starts and serves beside a pod with no claim, which has its devices' variables set to nonsense."""
+    model = plugin.claim("model")
+    cdi_ids = plugin.prepare(model).cdi_ids(model)
+    edits = vendor.cdi().edits(cdi_ids)
+    names = vendor.needs({each.partition("=")[0] for edit in edits for each in edit.get("env") or []}, NO_VARIABLE)
+    plugin.unprepare(model).assert_succeeded(model)
+    plugin.delete(model)
+    variables = [{"name": name, "value": "nonsense"} for name in sorted(names)]
+    forger = Container("main", fields={"env": variables, "command": [PYTHON, "-ISc", "import signal; signal.pause()"]})
+
+    node_faults.start_after(lambda: ns.create_pod("forger", [], [forger], node=vendor.node))
+
+    workload.assert_device_works(workload.run("user", workload.claim()))
 
 
 @pytest.mark.one_node

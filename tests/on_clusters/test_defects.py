@@ -100,6 +100,8 @@ CAUGHT_BY = [
     ("forgets-a-failure", f"{REFUSED}[disk_full]", "no CDI file defines these ids"),
     ("dies-on-damage", "driver_serves_again_after_its_checkpoint_was_cut_short", "JSONDecodeError"),
     ("refuses-after-damage", "driver_serves_again_after_its_checkpoint_was_cut_short", "checkpoint.json is damaged"),
+    ("trusts-variables", "pod_that_forges_its_variables_harms_no_other", "JSONDecodeError"),
+    ("whole-gets-nothing", "result_without_a_share_is_refused_or_served", "env SHARED_MEMORY="),
     ("resets-without-the-api", "pods_survive_a_start_without_the_api_server", "does not work in pod before"),
     ("gives-up-on-the-api", "pods_survive_a_start_without_the_api_server", "answers GetInfo"),
     ("resets-at-downgrade", "pods_survive_a_downgrade", "the device does not work in pod before"),
@@ -122,9 +124,11 @@ CAUGHT_BY = [
 ]
 OF_THE_CHART = "kubelets_folder_can_be_chosen"
 OF_THE_POLICY = "its_own_policy_keeps_it_from_another_nodes_slices"
-"""The defects of these two checks are in the manifests, so each has a test of its own."""
+OF_THE_KEYS = "chart_writes_no_key_twice"
+"""The defects of these three checks are in the manifests, so each has a test of its own."""
 WITH_A_RESOURCE = {"spec: {selectors": "spec: {extendedResourceName: dra.test/device, selectors"}
 MAY_UPDATE = {"verbs: [get, list]": "verbs: [get, list, update]", "create, delete]": "create, update, delete]"}
+SEES_PROCESSES = {"      serviceAccountName": "      hostPID: true\n      serviceAccountName"}
 DEFINITION = """
 apiVersion: dra.test/v1
 kind: Setting
@@ -245,16 +249,19 @@ def test_a_chart_alone_gives_a_result_and_a_file(run, folder, tmp_path):
 
 
 @pytest.mark.parametrize(("path", "outcome"), [("/var/lib/kubelet", "warning"), ("{{ .Values.kubelet }}", "passed")])
-def test_a_chart_is_judged_by_whether_the_kubelets_folder_is_a_value(run, folder, tmp_path, path, outcome):
+def test_a_chart_is_judged_by_the_kubelets_folder_and_by_its_keys(run, folder, tmp_path, path, outcome):
     (chart := tmp_path / "chart/templates").mkdir(parents=True)
     (chart.parent / "Chart.yaml").write_text("apiVersion: v2\nname: standalone\nversion: 1.0.0\n")
     (chart.parent / "values.yaml").write_text("kubelet: /var/lib/kubelet\n")
     text = (folder / "deploy.yaml").read_text().partition("---\n")[2]
+    text = text.replace("{labels: {app:", "{labels: {app: other, app:" if outcome == "warning" else "{labels: {app:")
     (chart / "all.yaml").write_text(text.replace("{path: /var/lib/kubelet", f"{{path: {path}"))
 
-    _, report = run("--helm=chart", "--namespace=standalone-driver", f"-k={OF_THE_CHART}", config=False)
+    _, report = run(
+        "--helm=chart", "--namespace=standalone-driver", f"-k={OF_THE_CHART} or {OF_THE_KEYS}", config=False
+    )
 
-    assert results(report)[OF_THE_CHART].outcome == outcome
+    assert [results(report)[each].outcome for each in (OF_THE_CHART, OF_THE_KEYS)] == [outcome] * 2
 
 
 @pytest.mark.parametrize(("account", "outcome"), [("driver", "passed"), ("misspelt", "warning")])
@@ -293,11 +300,18 @@ def test_a_driver_that_goes_by_the_boot_id_is_judged_like_any_other(run, defect,
     assert results(report)["prepare_after_a_reboot_restores_the_cdi_files"].outcome == outcome
 
 
-def test_damage_that_one_check_has_done_fails_no_later_one(run):
-    _, report = run("-n=1", "-k=checkpoint_was_cut_short or rolling_update", flag="--defect=refuses-after-damage")
+@pytest.mark.parametrize(
+    ("defect", "check"),
+    [
+        ("refuses-after-damage", "driver_serves_again_after_its_checkpoint_was_cut_short"),
+        ("forgets-before-it-removes", "cdi_file_that_could_not_be_removed_goes_later"),
+    ],
+)
+def test_damage_that_one_check_has_done_fails_no_later_one(run, defect, check):
+    _, report = run("-n=1", f"-k={check} or rolling_update", flag=f"--defect={defect}")
 
     assert {name: each.outcome for name, each in results(report).items() if each.seconds} == {
-        "driver_serves_again_after_its_checkpoint_was_cut_short": "warning",
+        check: "warning",
         "pods_survive_a_rolling_update": "passed",
     }
 
@@ -358,7 +372,9 @@ def test_defect_is_caught(run, catalogue, tmp_path, defect, check, evidence):
     (test,) = (test for test in catalogue if test.id.endswith(f"::test_{check}") and test.area == "driver")
     previous = [previous_image(tmp_path / "image")] if "grade" in check else []
 
-    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=WITH_A_RESOURCE | MAY_UPDATE)
+    edits = WITH_A_RESOURCE | MAY_UPDATE | (SEES_PROCESSES if defect == "trusts-variables" else {})
+
+    ending, report = run(test.id, *previous, flag=f"--defect={defect}", edits=edits)
 
     result = results(report)[check]
     if (result.state, result.outcome) == ("not-run", "not-applicable"):

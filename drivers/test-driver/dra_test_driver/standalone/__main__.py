@@ -1,12 +1,14 @@
 """Serve one node as an ordinary DRA driver until told to stop."""
 
 import argparse
+import json
 import logging
 import os
 import secrets
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from dra_test_driver import Json, wire
@@ -44,6 +46,8 @@ def main() -> None:
     told_to_stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
 
+    if defect == "trusts-variables":
+        _read_the_containers_variables()
     api = inventory.newest_api(kube)
     node = kube.request("GET", f"/api/v1/nodes/{arguments.node}")
     prefix = secrets.token_hex(3) if defect == "unstable-names" else "dev"
@@ -113,6 +117,15 @@ def _wait_for_the_api(kube: Kube, defect: str | None) -> bool:
             logging.error("the API server is away: %s", error)
             was_cut_off = True
             time.sleep(86400 if defect == "gives-up-on-the-api" else 1)
+
+
+def _read_the_containers_variables() -> None:
+    """This sees other pods only with `hostPID`."""
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            for each in file.read_bytes().split(b"\0"):
+                if each.startswith(b"DRA_DEVICE_"):
+                    json.loads(each.partition(b" ")[2])
 
 
 def _is_an_even_start(folder: Path) -> bool:

@@ -74,6 +74,8 @@ DEFECTS = {
     "forgets-a-failure": "takes a claim for prepared once it has tried to prepare it",
     "forgets-before-it-removes": "drops a claim from its checkpoint before it has removed the CDI file",
     "writes-in-place": "writes its checkpoint over the old one, and cannot start from a damaged one",
+    "trusts-variables": "cannot start if any process of its node has a device's variable with another content",
+    "whole-gets-nothing": "gives an empty variable for a shareable device that is allocated whole",
     "dies-on-damage": "cannot start from a damaged checkpoint",
     "refuses-after-damage": "starts from a damaged checkpoint, but leaves it there and prepares nothing",
     "resets-without-the-api": "takes all claims for gone if it cannot reach the API server at its start",

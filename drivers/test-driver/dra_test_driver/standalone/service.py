@@ -246,6 +246,8 @@ class DriverService:
             "unshareable": {"hooks": [once]},
             "consumes-cdi-file": {"hooks": [once | {"path": "/bin/rm", "args": ["rm", "-f", str(file)]}]},
         }
+        if any(grant.device == "shared" and not grant.share_id for grant in granted):
+            changes["whole-gets-nothing"] = {"mounts": [], "env": ["SHARED_MEMORY="]}
         for_all: dict[str | None, list[str]] = {
             "adds-prepared-devices": [name for entry in self._checkpoint.claims.values() for name in entry["devices"]],
             "edits-for-the-whole-claim": [grant.device for grant in granted],

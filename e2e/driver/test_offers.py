@@ -4,7 +4,7 @@ import pytest
 from kubernetes.utils import parse_quantity
 
 from dra_conformance.driver.testing import DriverUnderTest, DriverWorkload, PluginClient, assert_none, injected, sources
-from dra_conformance.testing import DeviceSpec, Drivers, Namespace, comes_true, until
+from dra_conformance.testing import Claim, DeviceSpec, Drivers, Namespace, comes_true, until
 
 pytestmark = [pytest.mark.driver, pytest.mark.one_node, pytest.mark.versions(since="1.32")]
 
@@ -179,6 +179,17 @@ def test_status_of_another_drivers_device_is_kept(
         pytest.fail("the driver removed the other driver's entry from status.devices")
 
 
+def prepare_admin_access(user: Claim, vendor: DriverUnderTest, plugin: PluginClient) -> Claim:
+    """Return a prepared claim that has admin access to a device of `user`."""
+    in_use = vendor.details().get(min(user.devices()))
+    unmet = "the scheduler gave no admin access to the device that is allocated"
+    admin = vendor.given(plugin.claim_if_possible("admin", *vendor.requests(like=in_use, adminAccess=True)), unmet)
+    vendor.given(admin.devices() & user.devices(), unmet)
+    refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
+    vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
+    return admin
+
+
 @gates(DRAAdminAccess=True)
 @pytest.mark.known_bug("idle-connection-deadlock", provoked=False)
 @contract(sources.ADMIN_ACCESS, "For a result with adminAccess, neither set the device up anew nor tear it down.")
@@ -190,14 +201,8 @@ def test_admin_access_leaves_the_user_alone(
     ns.allow_admin_access()
     claim = workload.claim()
     pod = workload.run("user", claim)
-    in_use = vendor.details().get(min(claim.devices()))
-    admin = plugin.claim_if_possible("admin", *vendor.requests(like=in_use, adminAccess=True))
-    unmet = "the scheduler gave no admin access to the device that is in use"
-    admin = vendor.given(admin, unmet)
-    vendor.given(admin.devices() & claim.devices(), unmet)
 
-    refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
-    vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
+    admin = prepare_admin_access(claim, vendor, plugin)
     plugin.unprepare(admin).assert_succeeded(admin)
 
     workload.assert_device_works(pod)
@@ -210,13 +215,7 @@ def test_admin_access_keeps_no_user_out(vendor: DriverUnderTest, plugin: PluginC
     """While a claim with admin access to a device is prepared, one ordinary claim after another can have that."""
     ns.allow_admin_access()
     user = plugin.claim()
-    in_use = vendor.details().get(min(user.devices()))
-    admin = plugin.claim_if_possible("admin", *vendor.requests(like=in_use, adminAccess=True))
-    unmet = "the scheduler gave no admin access to the device that is allocated"
-    admin = vendor.given(admin, unmet)
-    vendor.given(admin.devices() & user.devices(), unmet)
-    refusal = plugin.prepare(plugin.bound(admin)).refusal(admin)
-    vendor.needs(not refusal, f"the driver refuses admin access: {refusal}")
+    prepare_admin_access(user, vendor, plugin)
 
     plugin.prepare(user).assert_succeeded(user)
     plugin.unprepare(user).assert_succeeded(user)

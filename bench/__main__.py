@@ -108,6 +108,17 @@ def explore(options: Options) -> Iterator[str]:
     yield f"Claims judged in a minute: {found['claims_per_minute']}"
 
 
+def allocator(_: Options) -> Iterator[str]:
+    """Making and judging cases for an allocator. The time includes that of the tests' stand-in, which answers them"""
+    folder = _ARTIFACTS / "allocator"
+    program = [sys.executable, str(data_root() / "tests" / "stand_in_allocator.py")]
+    with redirect_stdout(sys.stderr):
+        if cli.main(["allocator", f"--artifacts={folder}", "--", *program]):
+            raise HarnessError("the stand-in did not pass")
+    found = json.loads((folder / "allocator.json").read_bytes())
+    yield f"Cases in a second: {found['cases'] / found['seconds']:.0f}"
+
+
 def _by_stage(options: Options) -> Iterator[str]:
     with Meter().running() as meter, redirect_stdout(sys.stderr):
         run = Invocation(options)
@@ -129,7 +140,7 @@ def _by_stage(options: Options) -> Iterator[str]:
 
 
 def main() -> int:
-    benchmarks = {each.__name__: each for each in (lane, upstream, kept, growth, driver, explore)}
+    benchmarks = {each.__name__: each for each in (lane, upstream, kept, growth, driver, explore, allocator)}
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     parser.add_argument("names", metavar="NAME", nargs="*", help=f"any of {', '.join(benchmarks)} (default: all)")
     add_options(parser.add_argument, *BUILD, *UPGRADE)

@@ -116,6 +116,12 @@ class Agent:
     def end_health_streams(self, driver: str) -> None:
         self._plugins[driver].health.end_streams()
 
+    def write_cdi_spec(self, driver: str, name: str, text: str) -> None:
+        self._plugins[driver].devices.write_spec(name, text)
+
+    def folder_for_mounts(self, driver: str, files: dict[str, str]) -> str:
+        return self._plugins[driver].devices.folder_for_mounts(files)
+
     def add_device_plugin(self, name: str, resource: str, ids: list[str]) -> None:
         self._check(name)
         if name not in self._device_plugins:

@@ -20,6 +20,7 @@ class Devices:
         self._driver = driver
         self._cdi_dir = cdi_dir
         self._folder = plugin_dir / "devices"
+        self._for_mounts = plugin_dir / "for-mounts"
         self.reply = "plain"
         """Other replies give a device `two-cdi-ids` or `no-cdi-id`, name `no-request` or `every-request` for it, or
         have `no-device` at all."""
@@ -56,6 +57,7 @@ class Devices:
             if self.reply == "two-cdi-ids":
                 specs.append({"name": f"{name}-more", "containerEdits": {"env": [f"DRA_MORE_{index}={grant.device}"]}})
                 cdi_ids.append(f"{cdi_id}-more")
+            cdi_ids += [each for entry in grant.config for each in (entry["parameters"] or {}).get("moreCDIIDs", [])]
             served = {"no-request": [], "every-request": grants}.get(self.reply, [grant])
             requests = list(dict.fromkeys(each.request.partition("/")[0] for each in served))
             share = {"share_id": grant.share_id} if grant.share_id else {}
@@ -63,14 +65,29 @@ class Devices:
                 {"requests": requests, "pool": grant.pool, "name": grant.device} | {"cdi_ids": cdi_ids, **share}
             )
         if specs:
-            draft = self.spec_file(uid).with_suffix(".draft")
-            draft.write_text(json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": specs}))
-            draft.replace(self.spec_file(uid))
+            _write_whole(self.spec_file(uid), json.dumps({"cdiVersion": "0.5.0", "kind": kind, "devices": specs}))
         return [] if self.reply == "no-device" else replies
 
     def unprepare(self, uid: str) -> None:
         self.spec_file(uid).unlink(missing_ok=True)
         shutil.rmtree(self._folder / uid, ignore_errors=True)
+
+    def write_spec(self, name: str, text: str) -> None:
+        """Write a CDI file of the test's own. A claim gets its devices through the parameter `moreCDIIDs`."""
+        _write_whole(self._cdi_dir / f"{self._driver}.own-{name}", text)
+
+    def remove_specs(self) -> None:
+        for file in self._cdi_dir.glob(f"{self._driver}.own-*"):
+            file.unlink(missing_ok=True)
+
+    def folder_for_mounts(self, files: dict[str, str]) -> str:
+        """Return a folder of the node that has these files, and in which any user may write."""
+        self._for_mounts.mkdir(parents=True, exist_ok=True)
+        self._for_mounts.chmod(0o777)
+        for name, text in files.items():
+            (self._for_mounts / name).write_text(text)
+            (self._for_mounts / name).chmod(0o666)
+        return str(self._for_mounts)
 
     def prepared(self) -> list[str]:
         return sorted(folder.name for folder in self._folder.glob("*"))
@@ -89,3 +106,9 @@ class Devices:
 
     def spec_file(self, uid: str) -> Path:
         return self._cdi_dir / f"{self._driver}-{uid}.json"
+
+
+def _write_whole(file: Path, text: str) -> None:
+    draft = file.with_suffix(".draft")
+    draft.write_text(text)
+    draft.replace(file)

@@ -100,6 +100,7 @@ class Plugin:
             left.unlink(missing_ok=True)
         for uid in self.devices.prepared():
             self.devices.unprepare(uid)
+        self.devices.remove_specs()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _registrar(self, instance: str) -> Path:

@@ -295,6 +295,7 @@ def test_timeout_can_be_shortened(ns: Namespace, drivers: Drivers, cluster: Clus
         waiting.pod.delete()
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.slow
 @pytest.mark.alone
 @pytest.mark.versions(since="1.36")

@@ -190,6 +190,7 @@ def test_pod_may_ask_for_as_many_devices_as_a_claim_holds(
     assert len(asking(ns, "largest", {widget: 32}).claim().devices()) == 32
 
 
+@pytest.mark.kube_scheduler
 @with_policy
 @pytest.mark.statements(
     "extended-claim-is-deleted-when-binding-fails",
@@ -227,6 +228,7 @@ def test_refused_write_leaves_no_claim_behind(
     assert (pod.claim().devices(), pod.claim().reserved_for()) == (driver.devices(), {pod.uid})
 
 
+@pytest.mark.kube_scheduler
 @with_policy
 @since_1_35
 @pytest.mark.alone
@@ -290,6 +292,7 @@ def leave_claims_behind(ns: Namespace, driver: Driver, scheduler: Scheduler) -> 
     return pod, stale, lookalikes
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.statements("stale-extended-claim-is-replaced")
 def test_claim_of_an_earlier_attempt_is_deleted(ns: Namespace, drivers: Drivers, scheduler: Scheduler) -> None:
     """The scheduler deletes the claim that an earlier attempt left for a pod, and no claim that only resembles it."""

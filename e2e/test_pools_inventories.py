@@ -231,6 +231,7 @@ def in_order_of_requests(scheduler: Scheduler, requests: Sequence[Request]) -> l
     return [given[request.name] for request in requests]
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.versions(since="1.36", of="control plane")
 @pytest.mark.parametrize(
     "gates",
@@ -261,6 +262,7 @@ def test_pools_and_slices_are_tried_in_the_order_of_their_names(
     assert got == due, f"the devices were not taken in the order of the names: {got}"
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.versions(since="1.36", of="control plane")
 @pytest.mark.gates(DRADeviceBindingConditions=True, DRAResourceClaimDeviceStatus=True)
 @pytest.mark.nodes(2)

@@ -94,6 +94,7 @@ def test_constraint_binds_the_alternatives_that_it_names(
     assert claim.device_names() == [chosen, "nic"]
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.nodes(2)
 @pytest.mark.versions(since="1.35", of="control plane")
 @pytest.mark.statements("node-with-earlier-alternatives-is-preferred", "ranks-of-alternatives-are-summed")

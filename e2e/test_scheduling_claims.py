@@ -65,6 +65,7 @@ def test_each_claim_is_served_whatever_its_state_and_place(ns: Namespace, driver
         assert (in_use.devices(), in_use.reserved_for()) == (shared, {each.uid for each in users})
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.statements(
     "pod-waits-for-a-missing-claim",
     "claim-being-deleted-gets-no-new-pod",
@@ -101,6 +102,7 @@ def test_one_unusable_claim_holds_back_its_pod_and_the_other_claims(
     assert ns.create_parked_pod("control", [sound]).wait_scheduled() == driver.node
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.statements("pod-waits-for-a-missing-class")
 @pytest.mark.parametrize(
     "kind", ["exactly", pytest.param("alternative", marks=pytest.mark.gates(DRAPrioritizedList=True))]
@@ -172,6 +174,7 @@ def test_pods_that_are_woken_at_once_share_one_allocation(ns: Namespace, drivers
     assert [len(each.consumers) for each in allocated] == list(range(1, 9))
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.alone
 @pytest.mark.statements("devices-are-not-preempted", "scheduler-counts-pods-that-wait-for-devices")
 def test_pod_of_higher_priority_waits_for_a_device(

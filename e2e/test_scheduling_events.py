@@ -172,6 +172,7 @@ def test_waiting_pod_is_woken(
     pod.wait_scheduled()
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.alone
 @pytest.mark.versions(since="1.32")
 @pytest.mark.statements("unrelated-claim-wakes-no-pod")

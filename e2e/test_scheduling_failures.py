@@ -25,6 +25,7 @@ def was_taken_back(claim: Claim, pod: Pod) -> bool:
     return True not in reserved or False in reserved[reserved.index(True) :]
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
 @pytest.mark.statements(
     "failed-write-makes-the-scheduler-retry",
@@ -64,6 +65,7 @@ def test_refused_write_is_undone_and_tried_again(ns: Namespace, drivers: Drivers
     assert all(len(each.finalizers) == 1 for claim in claims for each in claim.revisions() if each.results)
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.gates(DRAExtendedResource=True)
 @pytest.mark.creates(kind="ValidatingAdmissionPolicy")
 @pytest.mark.statements("failed-attempt-frees-devices-in-flight")
@@ -84,6 +86,7 @@ def test_refused_claim_frees_the_devices_of_the_pods_resource(
     assert claim.devices() | pod.claim().devices() == driver.devices()
 
 
+@pytest.mark.kube_scheduler
 @pytest.mark.serial
 @pytest.mark.nodes(2)
 @pytest.mark.statements(

@@ -235,15 +235,18 @@ def test_id_that_does_not_resolve_keeps_the_container_from_starting(cdi: CDI, mi
 
 @pytest.mark.recommended
 @pytest.mark.statements("cdi-failed-edit-is-an-error")
-@pytest.mark.parametrize("edit", ["mount", "hook"])
+@pytest.mark.parametrize("edit", ["mount", pytest.param("hook", marks=pytest.mark.needs_kind)])
 def test_edit_that_fails_keeps_the_container_from_starting(cdi: CDI, edit: str) -> None:
     """A container gets an error if its mount has no source or its hook fails, and a like one runs if they work."""
     host = cdi.host_folder(present="")
 
     def needing(name: str) -> Json:
-        hook = {"hookName": "startContainer", "path": PYTHON, "args": [PYTHON, "-ISc", f"open('/gpu/{name}')"]}
-        by_a_hook = {"hooks": [hook], "mounts": [bind(host, "/gpu")]}
-        return by_a_hook if edit == "hook" else {"mounts": [bind(f"{host}/{name}", "/gpu/file")]}
+        hook = {
+            "hookName": "createContainer",
+            "path": "/bin/sh",
+            "args": ["sh", "-c", 'test -e "$0"', f"{host}/{name}"],
+        }
+        return {"hooks": [hook]} if edit == "hook" else {"mounts": [bind(f"{host}/{name}", "/gpu/file")]}
 
     cdi.write({name: needing(name) for name in ("absent", "present")})
     broken, control = cdi.create_pod("absent"), cdi.create_pod("present")

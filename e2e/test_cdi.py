@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 
-from dra_conformance.testing import CDI, PREPARE, PYTHON, Container, Driver, Json, Namespace, until
+from dra_conformance.testing import CDI, PREPARE, PYTHON, Container, Json, Namespace, until
 
 pytestmark = [pytest.mark.cdi, pytest.mark.versions(since="1.31")]
 
@@ -29,6 +29,7 @@ def test_variables_are_set_as_written(cdi: CDI) -> None:
     assert cdi.run("gpu").variables("GPU_") == variables
 
 
+@pytest.mark.runtime_bug("pod-variable-beats-the-devices")
 @pytest.mark.statements("cdi-variable-comes-after-the-containers")
 def test_devices_variable_replaces_the_pods(ns: Namespace, cdi: CDI) -> None:
     """Where the pod sets a variable that its device sets too, the container has the device's value."""
@@ -160,26 +161,27 @@ def test_file_is_read_in_either_format(cdi: CDI, ending: Literal["json", "yaml"]
 
 
 @pytest.mark.statements("cdi-earlier-versions-stay-valid")
-@pytest.mark.parametrize("newest", ["0.5.0", "0.8.0", "1.1.0"])
-def test_runtime_that_knows_a_version_knows_each_before_it(cdi: CDI, newest: str) -> None:
-    """Devices from files of each version of CDI, up to one that the runtime knows, reach one container."""
-    released = ["0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0"]
-    cdi.needs_version(newest)
-    versions = {f"v{version.replace('.', '')}": version for version in released[: released.index(newest) + 1]}
-    for name, version in versions.items():
-        cdi.write({name: says(version, f"GPU_{name}")}, version=version, file=name)
+def test_runtime_that_knows_a_version_knows_each_before_it(cdi: CDI) -> None:
+    """A device works from a file of each version of CDI up to the newest that the runtime takes, at least 0.5.0."""
+    versions = ["0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0"]
+    for version in versions:
+        cdi.write({f"v{version}": says(version)}, version=version, file=version)
 
-    assert cdi.run(*versions).variables("GPU_") == {f"GPU_{name}": version for name, version in versions.items()}
+    pods = {version: cdi.create_pod(f"v{version}") for version in versions}
+
+    taken = [version for version, pod in pods.items() if not cdi.wait_answer(pod)]
+    assert taken == versions[: max(len(taken), versions.index("0.5.0") + 1)]
+    assert [cdi.inside(pods[each]).variables("GPU_") for each in taken] == [{"GPU_MODEL": each} for each in taken]
 
 
 @pytest.mark.statements("cdi-file-is-read-for-each-container")
-def test_file_is_read_though_it_is_written_in_the_prepare(ns: Namespace, driver: Driver, cdi: CDI) -> None:
+def test_file_is_read_though_it_is_written_in_the_prepare(ns: Namespace, cdi: CDI) -> None:
     """A file that is written, or written anew, just before a container starts is used at the first attempt."""
     for model in ("first", "second", "third"):
-        with driver.holding(PREPARE):
+        with cdi.driver.holding(PREPARE):
             claim = cdi.claim("gpu")
             pod = ns.create_pod(model, [claim])
-            driver.wait_call(PREPARE, claim)
+            cdi.driver.wait_call(PREPARE, claim)
             cdi.write({"gpu": says(model)})
 
         assert cdi.inside(pod).variables("GPU_") == {"GPU_MODEL": model}

@@ -88,7 +88,7 @@ def test_report_names_the_scheduler_and_is_of_another_build(catalogue):
     ],
 )
 def test_options_that_do_not_fit_are_refused(command, words, complaint):
-    status, _, said = command(*words.split())
+    status, said = command(*words.split())
 
     assert status == 2
     assert complaint in said

@@ -83,7 +83,7 @@ def test_report_names_the_scheduler_and_is_of_another_build(catalogue):
         ("run --scheduler-name=x --kubeconfig=k --helm=.", "install the scheduler there yourself"),
         ("run --lane=scheduler --kubeconfig=k", "lane scheduler needs --scheduler-name"),
         ("run --lane=scheduler --manifests=.", "lane scheduler needs --scheduler-name"),
-        ("driver --scheduler-name=x", "tests a driver, so it cannot go with --scheduler-name"),
+        ("run --lane=driver --scheduler-name=x", "tests a driver, so it cannot go with --scheduler-name"),
         ("explore --manifests=.", "--manifests needs --scheduler-name"),
     ],
 )

@@ -1,0 +1,78 @@
+"""When one test crashes the scheduler that all wait for, only that test is blamed, and the crash is never lost."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from dra_conformance.cluster.scheduler_pods import ends_of
+from dra_conformance.config.other_scheduler import OtherScheduler
+from dra_conformance.plugin.attempt import Attempt
+from dra_conformance.plugin.phase import PhaseSupervisor
+from dra_conformance.report.outcome import result_of
+from samples import declaration
+
+
+class Crashing:
+    """It plays both the workers and the scheduler, which goes down whenever all the `culprits` are under way."""
+
+    def __init__(self, culprits, wrong=()):
+        self.tests = [declaration(id=name) for name in "abcdef"]
+        self.culprits, self.wrong = set(culprits), wrong
+        self.is_down = False
+        self.heard = []
+
+    def outage(self, _):
+        return "it went down" if self.is_down else ""
+
+    def recover(self, _):
+        self.is_down = False
+
+    def run(self, assignments, at_once, supervisor):
+        while batch := [each.item for _, each in zip(range(at_once), assignments, strict=False)]:
+            self.is_down |= self.culprits <= {self.tests[item].id for item in batch}
+            for item in batch:
+                is_wrong = self.tests[item].id in self.wrong
+                result = result_of(self.tests[item], "main", "failed" if self.is_down or is_wrong else "passed")
+                supervisor.hear(Attempt(item, result, only_waited=self.is_down and not is_wrong))
+            self.wrong = ()
+
+    def failed(self, at_once):
+        cluster = SimpleNamespace(info=None, upgrade_steps=[], disturbances=[])
+        items = {test.id: number for number, test in enumerate(self.tests)}
+        supervisor = PhaseSupervisor(cluster, self, self.tests, items, lambda each: not self.heard.append(each.result))
+        supervisor.run(self, at_once)
+        assert sorted(each.id for each in self.heard) == list(items)
+        return sorted(each.id for each in self.heard if each.outcome == "failed"), supervisor.unexplained
+
+
+@pytest.mark.parametrize("at_once", [1, 3, 6])
+def test_only_the_test_that_crashes_it_fails(at_once):
+    assert Crashing("b").failed(at_once) == (["b"], [])
+
+
+def test_crash_that_no_test_brings_about_alone_is_kept():
+    failed, (unexplained,) = Crashing("ab").failed(at_once=3)
+
+    assert not failed
+    assert unexplained == "it went down\nThese tests were under way, and none does that alone: a, b, c"
+
+
+def test_wrong_answer_stands_though_a_second_try_would_pass():
+    assert Crashing("b", wrong="c").failed(at_once=3) == (["b", "c"], [])
+
+
+@pytest.mark.parametrize(
+    ("state", "last_state", "restarts", "ends"),
+    [
+        ("waiting", {}, 0, 0),
+        ("running", {}, 0, 0),
+        ("terminated", {}, 0, 1),
+        ("running", {"terminated": {}}, 1, 1),
+        ("waiting", {"terminated": {}}, 1, 2),
+    ],
+)
+def test_container_has_ended_before_it_is_restarted(state, last_state, restarts, ends):
+    status = {"name": "main", "state": {state: {}}, "lastState": last_state, "restartCount": restarts}
+    pod = {"metadata": {"name": "p", "namespace": "n"}, "status": {"phase": "Running", "containerStatuses": [status]}}
+
+    assert ends_of(SimpleNamespace(items=lambda _: [pod]), OtherScheduler("x", (), ("n",))) == {("p", "main"): ends}

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dra_conformance.cluster.scheduler_pods import ends_of
+from dra_conformance.cluster.scheduler_pods import ends_of, panic_in
 from dra_conformance.config.other_scheduler import OtherScheduler
 from dra_conformance.plugin.attempt import Attempt
 from dra_conformance.plugin.phase import PhaseSupervisor
@@ -76,3 +76,15 @@ def test_container_has_ended_before_it_is_restarted(state, last_state, restarts,
     pod = {"metadata": {"name": "p", "namespace": "n"}, "status": {"phase": "Running", "containerStatuses": [status]}}
 
     assert ends_of(SimpleNamespace(items=lambda _: [pod]), OtherScheduler("x", (), ("n",))) == {("p", "main"): ends}
+
+
+def test_panic_is_quoted_from_the_frame_that_panicked():
+    handlers = "k8s.io/apimachinery/pkg/util/runtime.HandleCrash({0x1})\n\truntime.go:1\npanic({0x1})\n\tpanic.go:1\n"
+    stack = "example.com/cache.add(0x1)\n\tcache.go:2"
+    ended = {"terminated": {"finishedAt": "2027-01-01T00:00:00Z"}}
+    status = {"containerStatuses": [{"name": "main", "state": ended}]}
+    pod = {"metadata": {"name": "p", "namespace": "n"}, "status": status}
+    api = SimpleNamespace(text=lambda *_, **__: f"I0101 started\npanic: nil map\n{handlers}{stack}\n")
+
+    assert panic_in(api, pod, since=0) == f"panic: nil map\n{stack}"
+    assert panic_in(api, pod, since=2**31) == ""

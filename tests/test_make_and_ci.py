@@ -65,7 +65,8 @@ def test_ci_gives_each_lane_a_folder_of_its_own(tmp_path, artifacts):
     ended = run(tmp_path / ".ci/run", PATH=f"{tmp_path}/bin:{os.environ['PATH']}", **env)
 
     reports = (tmp_path / (artifacts or "_artifacts")).glob("*/report.json")
-    assert (ended.returncode, {report.parent.name for report in reports}) == (0, {"default", "upgrade", "classic"})
+    lanes = {"default", "upgrade", "classic", "scheduler"}
+    assert (ended.returncode, {report.parent.name for report in reports}) == (0, lanes)
 
 
 @pytest.mark.parametrize("target", ["lint", "test", "e2e", "faults"])

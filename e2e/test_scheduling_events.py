@@ -151,7 +151,12 @@ def event(wait: Wait, statement: str, *marks: pytest.MarkDecorator) -> object:
         event(status_names_the_claim, "new-claim-wakes-its-pod"),
         event(status_names_another_claim, "new-claim-wakes-its-pod"),
         event(claim_is_allocated, "change-of-claim-status-wakes-its-pod"),
-        event(claim_on_another_node_is_released, "change-of-claim-status-wakes-its-pod", pytest.mark.nodes(2)),
+        event(
+            claim_on_another_node_is_released,
+            "change-of-claim-status-wakes-its-pod",
+            pytest.mark.statements("unused-claim-in-the-way-is-deallocated"),
+            pytest.mark.nodes(2),
+        ),
         event(full_claim_gets_room, "full-claim-keeps-further-pods-waiting"),
         event(other_claim_is_deallocated, "freed-device-wakes-a-waiting-pod"),
         event(slice_is_created, "slice-change-wakes-a-waiting-pod"),

@@ -55,7 +55,7 @@ def write(**files):
         ('"app=standalone-driver"', '""', "pods.selector: '' should look like"),
         ("check =", 'image = "x"\ncommand =', "workload: image needs check"),
         ('"example"', "2027-01-01", "claim.parameters: JSON cannot hold this"),
-        ('[kind]\nmanifests = ["deploy.yaml"]', "", "kind: is needed to install the driver"),
+        ('[kind]\nmanifests = ["deploy.yaml"]', "", "kind: is needed for an installation"),
         ("[kind]", "[kind]\ngates = {DRAConsumableCapacty = true}", "did you mean 'DRAConsumableCapacity'"),
         ("[kind]", "[kind]\nnodes = 0", "kind.nodes: Input should be greater"),
         ("[kind]", '[kind]\nmounts = [{host = ".", node = "dev"}]', "kind.mounts[0].node: 'dev' should look like"),

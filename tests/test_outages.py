@@ -33,7 +33,8 @@ class Crashing:
             for item in batch:
                 is_wrong = self.tests[item].id in self.wrong
                 result = result_of(self.tests[item], "main", "failed" if self.is_down or is_wrong else "passed")
-                supervisor.hear(Attempt(item, result, only_waited=self.is_down and not is_wrong))
+                only_waited = self.is_down and not is_wrong
+                supervisor.hear(Attempt(item, result, saw_a_restart=self.is_down, only_waited=only_waited))
             self.wrong = ()
 
     def failed(self, at_once):
@@ -54,11 +55,15 @@ def test_crash_that_no_test_brings_about_alone_is_kept():
     failed, (unexplained,) = Crashing("ab").failed(at_once=3)
 
     assert not failed
-    assert unexplained == "it went down\nThese tests were under way, and none does that alone: a, b, c"
+    assert unexplained.startswith("it went down\nNo test has failed for that by itself.\na was under way\nb was")
 
 
 def test_wrong_answer_stands_though_a_second_try_would_pass():
     assert Crashing("b", wrong="c").failed(at_once=3) == (["b", "c"], [])
+
+
+def test_crash_is_told_once_if_its_cause_has_a_wrong_answer_too():
+    assert Crashing("b", wrong="b").failed(at_once=3) == (["b"], [])
 
 
 @pytest.mark.parametrize(

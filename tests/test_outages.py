@@ -1,9 +1,11 @@
 """When one test crashes the scheduler that all wait for, only that test is blamed, and the crash is never lost."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 
+from dra_conformance.base.errors import HarnessError
 from dra_conformance.cluster.scheduler_pods import ends_of, panic_in
 from dra_conformance.config.other_scheduler import OtherScheduler
 from dra_conformance.plugin.attempt import Attempt
@@ -18,13 +20,15 @@ class Crashing:
     def __init__(self, culprits, wrong=()):
         self.tests = [declaration(id=name) for name in "abcdef"]
         self.culprits, self.wrong = set(culprits), wrong
-        self.is_down = False
+        self.is_down = self.stays_down = False
         self.heard = []
 
     def outage(self, _):
         return "it went down" if self.is_down else ""
 
     def recover(self, _):
+        if self.stays_down:
+            raise HarnessError("it places no pod")
         self.is_down = False
 
     def run(self, assignments, at_once, supervisor):
@@ -41,8 +45,9 @@ class Crashing:
         cluster = SimpleNamespace(info=None, upgrade_steps=[], disturbances=[])
         items = {test.id: number for number, test in enumerate(self.tests)}
         supervisor = PhaseSupervisor(cluster, self, self.tests, items, lambda each: not self.heard.append(each.result))
-        supervisor.run(self, at_once)
-        assert sorted(each.id for each in self.heard) == list(items)
+        with suppress(HarnessError):
+            supervisor.run(self, at_once)
+        assert sorted(each.id for each in self.heard) == ([] if self.stays_down else list(items))
         return sorted(each.id for each in self.heard if each.outcome == "failed"), supervisor.unexplained
 
 
@@ -56,6 +61,13 @@ def test_crash_that_no_test_brings_about_alone_is_kept():
 
     assert not failed
     assert unexplained.startswith("it went down\nNo test has failed for that by itself.\na was under way\nb was")
+
+
+def test_crash_is_kept_if_the_scheduler_never_comes_back():
+    crashing = Crashing("b")
+    crashing.stays_down = True
+
+    assert crashing.failed(at_once=3) == ([], ["it went down\nIt has not served since."])
 
 
 def test_wrong_answer_stands_though_a_second_try_would_pass():

@@ -1,5 +1,6 @@
 """An allocator for the tests of the command `allocator`. It takes the first devices that the oracle finds."""
 
+import copy
 import json
 import sys
 
@@ -8,11 +9,22 @@ from dra_conformance.checks.oracle.search import assignment
 from dra_conformance.kube.builders.objects import on_nodes
 
 
-def answer(case):
+def search(case):
     problem = problem_of(case, case["claims"])
-    picks = assignment(problem.claims, problem.others, problem.inventory, problem.nodes)
+    return problem, assignment(problem.claims, problem.others, problem.inventory, problem.nodes)
+
+
+def answer(case):
+    case = case | {"claims": copy.deepcopy(case["claims"])}
+    problem, picks = search(case)
     if picks is None:
         return {"id": case["id"], "refusal": "no fit"}
+    for request in (each for claim in case["claims"] for each in claim["spec"]["devices"].get("requests", [])):
+        for choice in request.get("firstAvailable", []):  # The oracle's search has no preference of its own.
+            request["firstAvailable"] = [choice]
+            if (found := search(case))[1] is not None:
+                problem, picks = found
+                break
     own = [[each for each in picks if each.request.claim == claim.name] for claim in problem.claims]
     return {
         "id": case["id"],

@@ -245,3 +245,11 @@ def test_missing_program_is_a_usage_error_that_leaves_the_earlier_result(tmp_pat
     assert cli.main(["allocator", f"--artifacts={tmp_path}", *words]) == 2
     assert complaint in capsys.readouterr().err
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_claim_with_no_request_has_the_spec_that_the_api_server_gives_it():
+    program = InProcess()
+
+    Trial(program).run(fixed_series([]))
+
+    assert {"devices": {}} in [claim["spec"] for case in program.cases for claim in case["claims"]]
